@@ -20,7 +20,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet uv "$(TORCH)"
-	$(UV) --python .venv --editable ".[sagemaker,slurm,ray,kubernetes,dev]"
+	$(UV) --python .venv --editable ".[sagemaker,slurm,ray,kubernetes,recipes,dev]"
 	touch $@
 
 # The newest Airflow core, which may be out before the apache-airflow package that names it.

@@ -7,7 +7,7 @@ PATH="$PATH:/usr/sbin:$tools/bin"
 
 missing=""
 for pair in git:git bwrap:bubblewrap chromium:chromium ip:iproute2 sshd:openssh-server \
-    slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client; do
+    slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client mpirun:openmpi-bin; do
     command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"

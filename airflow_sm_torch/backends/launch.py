@@ -48,6 +48,11 @@ def launch_document(
         "job_name": handle.name,
         "job_id": str(handle),
         "entry_point": sources.entry_point,
+        "launcher": spec.launcher,
+        # A job with no code of its own starts where its image does.
+        "has_code": bool(spec.source_dir or spec.git_config or not spec.entry_point_is_on_nodes),
+        "node_setup": spec.node_setup,
+        "downloads": [download.model_dump() for download in spec.downloads],
         "argv": spec.argv,
         "hyperparameters": spec.given_hyperparameters,
         "environment": {name: value for name, value in variables.items() if name not in set_by_engine},
@@ -63,6 +68,7 @@ def launch_document(
         "secrets": spec.secrets,
         "macro_variables": list(variables) if spec.macros else None,
         **engine,
+        **({"code": sources.image_folder} if sources.image_folder else {}),
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import Arguments
-from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE, JobSpec
+from airflow_sm_torch.job.spec import INPUT_FOLDER, LOCAL_INSTANCE_TYPE, JobSpec
 
 
 def no_cluster_paths(spec: JobSpec) -> Iterator[Problem]:
@@ -21,12 +21,24 @@ class EngineOptions(Arguments):
 
     # The kinds of reference that the engine's nodes can read a secret by.
     secret_stores: ClassVar[tuple[str, ...]] = ("secretsmanager", "file")
+    starts_images: ClassVar[bool] = False
+    runs_servers: ClassVar[bool] = False
+    mounts_files: ClassVar[bool] = False
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         """What is wrong with these options beside `spec`, as far as can be told with no look-up."""
         return iter(())
 
-    def unreadable_secrets(self, spec: JobSpec) -> Iterator[Problem]:
+    def unsupported(self, spec: JobSpec) -> Iterator[Problem]:
+        """What `spec` asks for that this engine cannot do."""
+        if spec.launcher == "image" and not self.starts_images:
+            fix = "Only SageMaker and Kubernetes start an image's own entry point. Name the program instead."
+            yield Problem("launcher", spec.launcher, fix)
+        if spec.server and not self.runs_servers:
+            yield Problem("server", NO_VALUE, "Only Kubernetes and local jobs have one. Choose either.")
+        for path in spec.absolute_files if not self.mounts_files else ():
+            fix = f"Only Kubernetes puts a file there. Give a relative path, or one below {INPUT_FOLDER}."
+            yield Problem(f"files[{path!r}]", NO_VALUE, fix)
         for name, reference in spec.secrets.items():
             if (store := reference.partition(":")[0]) not in self.secret_stores:
                 stores = " or ".join(f"{known}://" for known in self.secret_stores)

@@ -106,7 +106,8 @@ def check_exists(aws: Aws, spec: JobSpec, argument: str) -> None:
             raise InvalidJobError(Problem(argument, uri, "No object has that prefix. Check the path."))
     except AwsRefusedError as error:
         raise InvalidJobError(Problem(argument, uri, f"Check the bucket's name. {error}")) from None
-    if argument == "source_dir" and not is_archive(uri) and spec.entry_point.endswith(".py"):
+    is_script = spec.entry_point.endswith(".py") and not spec.entry_point_is_on_nodes
+    if argument == "source_dir" and not is_archive(uri) and is_script:
         script = uri + posixpath.normpath(spec.entry_point)
         if next(objects(aws, script, page_size=1), {}).get("Key") != split(script)[1]:
             fix = f"There is no {script}. Give its path inside source_dir."

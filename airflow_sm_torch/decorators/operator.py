@@ -34,6 +34,7 @@ JOB_RESULT_KEY = "job_result"
 
 _REFUSED = {
     "entry_point": "The function is what each rank runs. Remove it, or use TorchJobOperator for a script.",
+    "launcher": "The function runs under torchrun. Remove it, or use TorchJobOperator.",
     "arguments": "Remove it, and pass the values when you call the function.",
     "hyperparameters": "The function's arguments are the hyperparameters. Pass the values when you call it.",
     "wait_for_completion": "The task waits for the function's result. Remove it, or use TorchJobOperator.",

@@ -25,6 +25,7 @@ from pydantic import (
 LONGEST_TEXT_BYTES = 128 * 1024 - 1024
 DEEPEST_NESTING = 32
 S3_URI = r"s3://[A-Za-z0-9._-]{3,255}(/.*)?"
+CHANNEL_NAME = r"(?!\.+$)[A-Za-z0-9._-]{1,64}"
 # Printable ASCII that is not all blank.
 CLOUDWATCH_NAME = r"(?=.*\S)[ -~]{1,255}"
 
@@ -155,6 +156,13 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), _seconds(float)]
 Money = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Hyperparameter = Annotated[Any, AfterValidator(_hyperparameter)]
 MetricRegex = Annotated[str, AfterValidator(_regex_with_group)]
+ChannelName = Annotated[
+    str,
+    matching(CHANNEL_NAME, "Use up to 64 letters, digits, dots, hyphens and underscores."),
+]
+VariableName = Annotated[
+    str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "Use letters, digits and underscores, with no digit first.")
+]
 S3Uri = Annotated[str, matching(S3_URI, "Write s3://bucket/prefix.")]
 in_order = BeforeValidator(_ordered)
 one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str | os.PathLike) else value)

@@ -9,16 +9,19 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import (
+    CHANNEL_NAME,
     CLOUDWATCH_NAME,
     S3_URI,
     Amount,
     Arguments,
+    ChannelName,
     Count,
     Hyperparameter,
     MetricRegex,
     Money,
     Seconds,
     Text,
+    VariableName,
     WholeSeconds,
     Word,
     as_argument,
@@ -29,27 +32,26 @@ from airflow_sm_torch.job.fields import (
     one_or_many,
 )
 from airflow_sm_torch.job.handle import JOB_NAME
+from airflow_sm_torch.job.node_work import Download, LauncherName, Server
 from airflow_sm_torch.job.owner import TAG_PREFIX
 
 DAY = 24 * 3600
 LOCAL_INSTANCE_TYPE = "local"
 # The user's price, for those who know only the job.
 PRICE_TAG = TAG_PREFIX + "price-per-hour"
-# Before the path of an input that the nodes have already.
+# Before the path of an input, or an entry point, that the nodes have already.
 CLUSTER_PATH = "cluster://"
+INPUT_FOLDER = "/opt/ml/input/data/"
 _ELASTIC_RESTARTS = 3
 _MOST_NODES = 100_000
 _MOST_LABELS = 30
+_NEED_THE_RUNTIME = (
+    *("entry_point", "source_dir", "dependencies", "git_config", "requirements", "node_setup"),
+    *("macros", "warm_start", "image_repo"),
+)
 # Half of what Linux gives a program for its arguments and environment together.
 LONGEST_COMMAND_BYTES = 1024 * 1024
 
-ChannelName = Annotated[
-    str,
-    matching(r"(?!\.+$)[A-Za-z0-9._-]{1,64}", "Use up to 64 letters, digits, dots, hyphens and underscores."),
-]
-_VariableName = Annotated[
-    str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "Use letters, digits and underscores, with no digit first.")
-]
 _HyperparameterName = Annotated[Word, matching(r"(?s)[^-].*", "Leave the dashes out: they are added.")]
 _Requirement = Annotated[
     Word,
@@ -153,8 +155,11 @@ def location(channel: Channel) -> str | None:
 
 class JobSpec(Arguments):
     entry_point: Word = Field(
-        description='A script in `source_dir`, `"-m package.module"`, or another program, run once per rank.'
+        "",
+        description='A script in `source_dir`, `"-m package.module"`, or another program, run once per rank; '
+        "or `cluster://` and the path of one that the nodes have. Required, unless `launcher` is `image`.",
     )
+    launcher: LauncherName = Field("torchrun", description="[What starts it](runtime.md#launchers).")
     arguments: Annotated[list[Text], in_order] = Field(
         [], description="The script's arguments, one item each, unchanged."
     )
@@ -169,6 +174,9 @@ class JobSpec(Arguments):
     dependencies: Annotated[list[Word], one_or_many] = Field(
         [], description="More folders or files, each placed in the bundle's root under its own name."
     )
+    files: dict[Word, str] = Field(
+        {}, description="Path to text: [files to ship](bundle.md#files-given-as-text) that are on no disk."
+    )
     git_config: GitConfig | None = Field(
         None,
         description="Take the code from git: `repo`, `branch`, `commit`, `username`, `password`, `token`.",
@@ -178,8 +186,20 @@ class JobSpec(Arguments):
         description="What each node installs: a `.txt` file in place of the bundle's `requirements.txt`, or "
         "a list of packages beside it. `[]` installs nothing.",
     )
+    node_setup: Annotated[list[Text], one_or_many] = Field(
+        [], description="Shell commands that each node runs first. What they export, the script gets."
+    )
+    downloads: list[Download] = Field(
+        [], description="[Data that each node fetches](runtime.md#downloads) and puts at a path."
+    )
+    server: Server | None = Field(
+        None, description="[A server](runtime.md#a-server-beside-the-job) that lives as long as the job."
+    )
     image_uri: Word | None = Field(
         None, description="Any image with `python3` and torch. Not for Ray; unused locally."
+    )
+    image_repo: Word | None = Field(
+        None, description="Ship the code [as an image](images.md), pushed to this repository."
     )
     instance_count: _NodeCount = Field(
         1, description="The number of nodes, or `(min, max)` for [an elastic job](back-ends.md#elastic-jobs)."
@@ -196,8 +216,8 @@ class JobSpec(Arguments):
         description="Channel name to S3 URI, local path, `cluster:///path`, Airflow asset or full channel. "
         "A lone value is `training`.",
     )
-    environment: dict[_VariableName, Text] = Field({}, description="Variables for the script.")
-    secrets: dict[_VariableName, _SecretReference] = Field(
+    environment: dict[VariableName, Text] = Field({}, description="Variables for the script.")
+    secrets: dict[VariableName, _SecretReference] = Field(
         {}, description="Variables whose values each node reads [by reference](back-ends.md#secrets)."
     )
     macros: bool = Field(False, description="Expand [TorchX's macros](back-ends.md#macros) on each node.")
@@ -317,6 +337,30 @@ class JobSpec(Arguments):
         return self.entry_point[3:].strip() if self.entry_point.startswith("-m ") else None
 
     @property
+    def entry_point_is_on_nodes(self) -> bool:
+        """If so, it is not looked for on this machine."""
+        return self.launcher != "torchrun" or is_on_cluster(self.entry_point)
+
+    @property
+    def file_inputs(self) -> dict[str, dict[str, str]]:
+        """The channels that `files` fills, each with its files."""
+        channels: dict[str, dict[str, str]] = {}
+        for path, text in self.files.items():
+            if path.startswith(INPUT_FOLDER):
+                channel, _, name = path.removeprefix(INPUT_FOLDER).partition("/")
+                channels.setdefault(channel, {})[name] = text
+        return channels
+
+    @property
+    def absolute_files(self) -> dict[str, str]:
+        """Those of `files` that are in neither the bundle nor a channel."""
+        return {
+            path: text
+            for path, text in self.files.items()
+            if path.startswith("/") and not path.startswith(INPUT_FOLDER)
+        }
+
+    @property
     def s3_reads(self) -> dict[str, str]:
         """Each argument that names code or data in S3, with its URI."""
         uris = {f"inputs[{name!r}]": location(channel) for name, channel in self.inputs.items()}
@@ -331,7 +375,7 @@ class JobSpec(Arguments):
             fix = 'Write "-m package.module", and put its arguments in `arguments`.'
             yield Problem("entry_point", self.entry_point, fix)
         if is_s3(self.source_dir):
-            for name in ("git_config", "dependencies"):
+            for name in ("git_config", "dependencies", "files"):
                 if getattr(self, name):
                     yield Problem(
                         "source_dir", self.source_dir, f"Code in S3 cannot go with {name}. Drop one."
@@ -341,6 +385,8 @@ class JobSpec(Arguments):
                 yield Problem(argument, CLUSTER_PATH + path, "Write cluster:///absolute/path.")
         for name in self.secrets.keys() & self.environment.keys():
             yield Problem(f"secrets[{name!r}]", NO_VALUE, "environment has that variable too. Drop one.")
+        yield from self._launcher_conflicts()
+        yield from self._file_conflicts()
         yield from self._cloudwatch_conflicts()
         size = sum(
             len(text.encode(errors="replace")) + 9 for text in (*self.argv, *self.environment.values())
@@ -348,6 +394,31 @@ class JobSpec(Arguments):
         if size > LONGEST_COMMAND_BYTES:
             fix = f"They take {size:,} bytes; the limit is {LONGEST_COMMAND_BYTES:,}. Pass a file instead."
             yield Problem("arguments, hyperparameters and environment", NO_VALUE, fix)
+
+    def _launcher_conflicts(self) -> Iterator[Problem]:
+        if self.launcher == "image":
+            for name in filter(lambda name: getattr(self, name), _NEED_THE_RUNTIME):
+                yield Problem(name, NO_VALUE, "The image's own entry point makes no use of it. Remove it.")
+        elif not self.entry_point:
+            yield Problem("entry_point", NO_VALUE, "It is required with this launcher. Give it a value.")
+        if self.launcher != "torchrun" and (self.min_nodes or self.max_restarts):
+            fix = "Only torchrun regroups and restarts. Give one number of nodes, and no restarts."
+            yield Problem("launcher", self.launcher, fix)
+        for download in (*self.downloads, *(self.server.downloads if self.server else ())):
+            if download.input and download.input not in self.inputs:
+                yield Problem(
+                    "downloads", download.input, "inputs has no such channel. Name one that it has."
+                )
+
+    def _file_conflicts(self) -> Iterator[Problem]:
+        for path in self.files:
+            parts = path.removeprefix(INPUT_FOLDER).removeprefix("/").split("/")
+            is_in_no_channel = path.startswith(INPUT_FOLDER) and not (
+                len(parts) > 1 and re.fullmatch(CHANNEL_NAME, parts[0])
+            )
+            if is_in_no_channel or {"", ".", ".."} & set(parts):
+                fix = f"Give a file's path in the bundle, or {INPUT_FOLDER}<channel>/<name>."
+                yield Problem(f"files[{path!r}]", NO_VALUE, fix)
 
     def _cloudwatch_conflicts(self) -> Iterator[Problem]:
         if len(self.metrics_labels) > _MOST_LABELS:

@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.registry import BACKENDS, options_model
 from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES, AwsSettings
 from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
 from airflow_sm_torch.job.secrets import IsSensitive, Secrets, secret_values
-from airflow_sm_torch.job.spec import JobSpec, is_on_cluster, location
+from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, is_on_cluster, location
 from airflow_sm_torch.job.validation import validate
 
 
@@ -66,7 +66,7 @@ def check_arguments(
             # Only a local job may write to a folder.
             conflicts += options.conflicts(spec.model_copy(update={"output_path": None}))
             options = LocalOptions()
-        conflicts += [*options.conflicts(spec), *options.unreadable_secrets(spec)]
+        conflicts += [*options.conflicts(spec), *options.unsupported(spec)]
     # A conflict with the default that stands in for an absent value is none.
     problems += [problem for problem in conflicts if not absent & set(re.findall(r"\w+", str(problem)))]
     problems = list(map(secrets.hidden_in, problems))
@@ -97,4 +97,8 @@ def _with_inputs(spec: JobSpec, options: EngineOptions, problems: list[Problem])
     added = options.inputs()
     for name in added.keys() & spec.inputs.keys():
         problems.append(Problem(f"inputs[{name!r}]", NO_VALUE, "model_uri fills that channel. Rename one."))
+    for name in spec.file_inputs:
+        if name in spec.inputs or name in added:
+            problems.append(Problem(f"inputs[{name!r}]", NO_VALUE, "files fills that channel. Rename one."))
+        added[name] = {"DataSource": {"S3DataSource": {"S3Uri": INPUT_FOLDER + name}}}
     return spec.model_copy(update={"inputs": {**spec.inputs, **added}})

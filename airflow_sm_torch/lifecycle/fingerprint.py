@@ -17,6 +17,7 @@ from airflow_sm_torch.job.spec import location
 DigestOf = Callable[[str], str]
 # Where a decorated function stands in its DAG file, which matters only to tracebacks.
 _FUNCTION_PLACE = "SM_TORCH_FUNCTION_PLACE"
+_OPTIONAL_WORK = {"macros", "launcher", "node_setup", "downloads", "server"}
 
 
 def fingerprint(job: Job[Any]) -> str:
@@ -69,7 +70,9 @@ def _recipe(job: Job[Any]) -> dict[str, object]:
         "requirements": [sources.requirements_file, sources.packages],
         "argv": secrets.without_values(spec.argv),
         "environment": secrets.mask(environment),
-        **({"macros": True} if spec.macros else {}),
+        # Only where given, so that a job without them keeps the fingerprint that is stored with it.
+        **secrets.mask(spec.model_dump(include=_OPTIONAL_WORK, exclude_defaults=True)),
+        **({"files": spec.absolute_files} if spec.absolute_files else {}),
     }
 
 

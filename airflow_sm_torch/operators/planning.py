@@ -34,7 +34,10 @@ class Planner:
     def __init__(self, operator: TorchJobOperator, past: Past | None = None) -> None:
         self._operator = operator
         self.arguments = check_arguments(
-            str(operator.backend), operator.common_arguments(), operator.engine_options(), config.is_sensitive
+            operator.backend_name(),
+            operator.common_arguments(),
+            operator.engine_options(),
+            config.is_sensitive,
         )
         spec = self.arguments.spec
         in_url = embedded_credentials(spec.git_config.repo) if spec and spec.git_config else ("", "")

@@ -57,14 +57,20 @@ class TorchJobOperator(BaseOperator):
         backend: Given[str] | None = "local",
         conn_id: Given[str] | None = None,
         options: Given[Mapping[str, Any]] | None = None,
-        entry_point: Given[str],
+        entry_point: Given[str] | None = None,
+        launcher: Given[str] | None = None,
         arguments: Given[Sequence[object]] | None = None,
         hyperparameters: Given[Mapping[str, Any]] | None = None,
         source_dir: Given[os.PathLike[str]] | None = None,
         dependencies: Given[Sequence[object]] | None = None,
+        files: Given[Mapping[str, Any]] | None = None,
         git_config: Given[Mapping[str, Any]] | None = None,
         requirements: Given[Sequence[str]] | None = None,
+        node_setup: Given[Sequence[str]] | None = None,
+        downloads: Given[Sequence[Mapping[str, Any]]] | None = None,
+        server: Given[Mapping[str, Any]] | None = None,
         image_uri: Given[str] | None = None,
+        image_repo: Given[str] | None = None,
         instance_count: Given[int | tuple[int, int]] | None = None,
         max_restarts: Given[int] | None = None,
         processes_per_instance: Given[int] | None = None,
@@ -112,13 +118,19 @@ class TorchJobOperator(BaseOperator):
         self.conn_id = conn_id
         self.options = options
         self.entry_point = entry_point
+        self.launcher = launcher
         self.arguments = arguments
         self.hyperparameters = hyperparameters
         self.source_dir = source_dir
         self.dependencies = dependencies
+        self.files = files
         self.git_config = git_config
         self.requirements = requirements
+        self.node_setup = node_setup
+        self.downloads = downloads
+        self.server = server
         self.image_uri = image_uri
+        self.image_repo = image_repo
         self.instance_count = instance_count
         self.max_restarts = max_restarts
         self.processes_per_instance = processes_per_instance
@@ -147,6 +159,9 @@ class TorchJobOperator(BaseOperator):
         self.metrics_labels = metrics_labels
         self.price_per_hour = price_per_hour
         self.max_cost = max_cost
+
+    def backend_name(self) -> str:
+        return str(self.backend)
 
     def common_arguments(self) -> dict[str, Any]:
         arguments = {name: getattr(self, name) for name in COMMON_ARGUMENTS}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from airflow_sm_torch.job.errors import InvalidJobError, Problem, any_about, noting
-from airflow_sm_torch.job.spec import GitConfig, JobSpec, is_on_cluster, is_s3, location
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, any_about, noting
+from airflow_sm_torch.job.spec import CLUSTER_PATH, GitConfig, JobSpec, is_on_cluster, is_s3, location
 from airflow_sm_torch.workspace.bundle import Bundle, collect, collect_input, why_left_out
 from airflow_sm_torch.workspace.git import GitSource, checkout
 from airflow_sm_torch.workspace.git_url import is_local_path
@@ -35,6 +36,8 @@ class Sources:
     requirements_file: str | None = None
     packages: list[str] = field(default_factory=list)
     inputs: dict[str, LocalInput] = field(default_factory=dict)
+    # Where the image holds the code, if it does.
+    image_folder: str | None = None
 
     @property
     def wheel_folders(self) -> list[str]:
@@ -48,14 +51,16 @@ def gather(spec: JobSpec, base: Path, problems: list[Problem]) -> Iterator[Sourc
 
     The files of a git checkout last as long as the context.
     """
-    sources = Sources(spec.entry_point)
+    sources = Sources(spec.entry_point.removeprefix(CLUSTER_PATH))
     wanted = spec.requirements or []
     if len(wanted) == 1 and wanted[0].endswith((".txt", ".in", ".lock")):
         sources.requirements_file = wanted[0]
     else:
         sources.packages = wanted
     # Without a refused value, the code would be looked for in the wrong place.
-    is_placed = not any_about(problems, "source_dir", "git_config")
+    is_placed = not any_about(problems, "entry_point", "launcher", "source_dir", "git_config")
+    is_placed &= bool(spec.entry_point)
+    files = {} if any_about(problems, "files") else spec.files
     with ExitStack() as stack:
         with noting(problems):
             root = base
@@ -63,14 +68,34 @@ def gather(spec: JobSpec, base: Path, problems: list[Problem]) -> Iterator[Sourc
                 code = stack.enter_context(checkout(_git_source(spec.git_config, base)))
                 root, sources.commit = code.path, code.commit
             if is_placed and not is_s3(spec.source_dir):
-                _collect_code(spec, root, sources, problems)
+                relative = {path: text for path, text in files.items() if not path.startswith("/")}
+                _collect_code(spec, root, _written(relative, stack)[1], sources, problems)
         for name, channel in spec.inputs.items():
             given = location(channel)
             if given is not None and not (is_s3(given) or is_on_cluster(given)):
                 with noting(problems):
-                    path = _local_path(f"inputs[{name!r}]", given, base)
+                    if name not in spec.file_inputs:
+                        path = _local_path(f"inputs[{name!r}]", given, base)
+                    elif files:
+                        path = _written(spec.file_inputs[name], stack)[0]
+                    else:
+                        continue
                     sources.inputs[name] = LocalInput(path, collect_input(path, f"inputs[{name!r}]"))
         yield sources
+
+
+def _written(files: Mapping[str, str], stack: ExitStack) -> tuple[Path, dict[str, Path]]:
+    """A folder that holds the texts for as long as `stack` does, and each one's file."""
+    if not files:
+        return Path(), {}
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sm-torch-files-")))
+    for name, text in files.items():
+        try:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(text.encode())
+        except (OSError, UnicodeError) as error:
+            raise InvalidJobError(Problem(f"files[{name!r}]", NO_VALUE, f"Correct it: {error}")) from None
+    return folder, {name: folder / name for name in files}
 
 
 def _git_source(config: GitConfig, base: Path) -> GitSource:
@@ -94,17 +119,20 @@ def _local_path(argument: str, given: str, base: Path) -> Path:
     return path
 
 
-def _collect_code(spec: JobSpec, root: Path, sources: Sources, problems: list[Problem]) -> None:
+def _collect_code(
+    spec: JobSpec, root: Path, texts: Mapping[str, Path], sources: Sources, problems: list[Problem]
+) -> None:
     source: Path | None
+    is_script = spec.module is None and not spec.entry_point_is_on_nodes and spec.entry_point not in texts
     if spec.source_dir or spec.git_config:
         source = folder = _local_path("source_dir", spec.source_dir or ".", root)
         if not folder.is_dir():
             raise InvalidJobError(
                 Problem("source_dir", spec.source_dir, "Give the folder, not a file in it.")
             )
-        if spec.module is None:
+        if is_script:
             sources.entry_point = os.path.relpath(resolved(spec.entry_point, folder), folder)
-    elif spec.module is None:
+    elif is_script:
         source = _local_path("entry_point", spec.entry_point, root)
         folder, sources.entry_point = source.parent, source.name
     else:
@@ -114,12 +142,12 @@ def _collect_code(spec: JobSpec, root: Path, sources: Sources, problems: list[Pr
     with noting(problems):
         extra_files = _place_requirements(sources, folder, root)
     dependencies = [resolved(dependency, root) for dependency in spec.dependencies]
-    sources.bundle = collect(source, dependencies=dependencies, extra_files=extra_files)
+    sources.bundle = collect(source, dependencies=dependencies, extra_files={**extra_files, **texts})
     if spec.requirements is None and DEFAULT_REQUIREMENTS in sources.bundle.files:
         sources.requirements_file = DEFAULT_REQUIREMENTS
-    if spec.module is None:
+    if is_script:
         problems.extend(_missing_script(spec.entry_point, sources.entry_point, sources.bundle, folder))
-    else:
+    elif spec.module is not None:
         problems.extend(_missing_module(spec.entry_point, spec.module, sources.bundle))
 
 

@@ -27,6 +27,7 @@ _Volume = Annotated[
 
 class KubernetesOptions(ClusterOptions):
     secret_stores = ("secretsmanager", "kubernetes", "file")
+    starts_images = runs_servers = mounts_files = True
 
     namespace: _Namespace | None = Field(None, description="By default the connection's, else `default`.")
     kind: Literal["Job", "PyTorchJob", "HyperPodPyTorchJob"] = Field(

@@ -13,6 +13,8 @@ MOST_LOCAL_RANKS = 256
 
 
 class LocalOptions(EngineOptions):
+    runs_servers = True
+
     python: Word | None = Field(None, description="The interpreter that has torch. By default Airflow's.")
     checkpoint_dir: Word | None = Field(
         None, description="Where checkpoints go. By default a folder of the job's own."

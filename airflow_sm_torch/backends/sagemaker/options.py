@@ -10,9 +10,18 @@ from pydantic import BeforeValidator, Field
 from airflow_sm_torch.backends.options import EngineOptions, no_cluster_paths
 from airflow_sm_torch.backends.sagemaker.overrides import override_problems
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
-from airflow_sm_torch.job.fields import Count, S3Uri, WholeSeconds, Word, either, matching, one_or_many
+from airflow_sm_torch.job.fields import (
+    ChannelName,
+    Count,
+    S3Uri,
+    WholeSeconds,
+    Word,
+    either,
+    matching,
+    one_or_many,
+)
 from airflow_sm_torch.job.handle import REGION
-from airflow_sm_torch.job.spec import DAY, LOCAL_INSTANCE_TYPE, ChannelName, JobSpec, is_s3
+from airflow_sm_torch.job.spec import DAY, LOCAL_INSTANCE_TYPE, JobSpec, is_s3
 
 LOCAL_INSTANCE_TYPES = (LOCAL_INSTANCE_TYPE, "local_gpu")
 CODE_CHANNEL = "sm-torch-code"
@@ -59,6 +68,7 @@ class AwsSettings(EngineOptions):
 
 class SageMakerOptions(AwsSettings):
     secret_stores = ("secretsmanager",)
+    starts_images = True
 
     role: Word | None = Field(
         None, description="The job's IAM role, by name or ARN. Required unless the defaults file has one."

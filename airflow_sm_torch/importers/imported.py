@@ -1,0 +1,84 @@
+"""What every importer takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
+
+
+class Fallbacks(NamedTuple):
+    """`backend` overrules the file. The rest count where the file lacks them, and the engine has a use."""
+
+    backend: str | None = None
+    image_uri: str | None = None
+    role: str | None = None
+    instance_type: str | None = None
+    output_path: str | None = None
+
+
+@dataclass(frozen=True)
+class Imported:
+    path: Path
+    # Fit for a DAG's id.
+    name: str
+    # Of `TorchJobOperator`, with `backend` and `options`. Plain values: no text in them is a template.
+    arguments: dict[str, Any]
+    # An argument or option -> the file's key that it comes from, or would.
+    origins: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    schedule: str | None = None
+    tags: tuple[str, ...] = ()
+    description: str | None = None
+
+    def refusal(self, problems: Iterable[Problem]) -> InvalidJobError:
+        """The problems of the arguments, in the file's own terms."""
+        return refusal(self.path, map(self._with_key, problems))
+
+    def _with_key(self, problem: Problem) -> Problem:
+        key = self.origins.get(problem.argument) or self.origins.get(problem.parameter)
+        return replace(problem, argument=f"{key} ({problem.argument})") if key else problem
+
+
+def refusal(path: Path, problems: Iterable[Problem]) -> InvalidJobError:
+    """For problems whose `argument` is a key of the file."""
+    return InvalidJobError(
+        *(replace(problem, argument=f"{path}: {problem.argument}") for problem in problems)
+    )
+
+
+def placed(
+    backend: str, arguments: Mapping[str, Any], options: Mapping[str, Any], fallbacks: Fallbacks
+) -> dict[str, Any]:
+    """All arguments for `backend`, with the fallbacks and without blanks.
+
+    `image_uri`, `output_path`, and the options `role` and `instance_type` may be given for any engine: each
+    is dropped where it has no use, and the instance type is spelt as the engine needs it.
+    """
+    common, own = dict(arguments), dict(options)
+    for values, name in (common, "image_uri"), (common, "output_path"), (own, "role"), (own, "instance_type"):
+        values[name] = values.get(name) or getattr(fallbacks, name)
+    kind = own["instance_type"]
+    if backend != "sagemaker":
+        del own["role"]
+    elif isinstance(kind, str) and "." in kind and not kind.startswith("ml."):
+        own["instance_type"] = f"ml.{kind}"
+    if backend == "local":
+        del own["instance_type"]
+        if "://" in str(common["output_path"]):
+            del common["output_path"]
+    if backend == "ray":
+        del common["image_uri"]
+    return _without_blanks({"backend": backend, **common, "options": _without_blanks(own)})
+
+
+def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
+    # An empty list of requirements is not blank: it turns the bundle's own off.
+    return {
+        name: value
+        for name, value in values.items()
+        if value is not None and (value not in ({}, []) or name == "requirements")
+    }
