@@ -31,6 +31,8 @@ class Job(Generic[Options]):
     sources: Sources
     secrets: Secrets
     base: Path
+    # Planned with no call to any service. What would be looked up gets a stand-in, and a note.
+    offline: bool = False
 
 
 @dataclass(frozen=True)
