@@ -39,11 +39,20 @@ class Past(Protocol):
 class Launcher:
     """Relative paths start at `base`. Every problem is found before anything is uploaded."""
 
-    def __init__(self, arguments: CheckedArguments, base: Path, log: Log, past: Past | None = None) -> None:
+    def __init__(
+        self,
+        arguments: CheckedArguments,
+        base: Path,
+        log: Log,
+        past: Past | None = None,
+        *,
+        offline: bool = False,
+    ) -> None:
         self.arguments = arguments
         self._base = base
         self._log = log
         self._past = past
+        self._offline = offline
 
     def plan(self, backend: Backend[Any] | None, name: str, tags: Mapping[str, str]) -> Plan:
         """Changes nothing at the engine. With no back end, it can only report the problems that need none."""
@@ -96,7 +105,7 @@ class Launcher:
                 raise InvalidJobError(*problems)
             try:
                 job = backend.resolve(
-                    Job(spec, options, sources, self.arguments.secrets, self._base), problems
+                    Job(spec, options, sources, self.arguments.secrets, self._base, self._offline), problems
                 )
             except EngineError:
                 if problems:
