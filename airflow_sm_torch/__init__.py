@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from airflow_sm_torch.operators.best_trial import TorchBestTrialOperator as TorchBestTrialOperator
     from airflow_sm_torch.operators.cancel import TorchJobCancelOperator as TorchJobCancelOperator
     from airflow_sm_torch.operators.chart import TorchHelmChartOperator as TorchHelmChartOperator
+    from airflow_sm_torch.operators.descriptor import dag_from_descriptor as dag_from_descriptor
     from airflow_sm_torch.operators.gate import TorchModelGateOperator as TorchModelGateOperator
     from airflow_sm_torch.operators.reaper import TorchJobReaperOperator as TorchJobReaperOperator
     from airflow_sm_torch.operators.sagemaker import SageMakerTorchOperator as SageMakerTorchOperator
@@ -46,6 +47,7 @@ _HOMES = {
     "TorchJobSensor": "sensors.torch_job",
     "TorchJobTrigger": "triggers.torch_job",
     "TorchModelGateOperator": "operators.gate",
+    "dag_from_descriptor": "operators.descriptor",
 }
 __all__ = list(_HOMES)
 

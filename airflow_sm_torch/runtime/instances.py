@@ -1,6 +1,7 @@
 """The accelerators of AWS's instance types.
 
 Source: EC2's DescribeInstanceTypes (GpuInfo, NeuronInfo, MaximumEfaInterfaces), in moto's copy of it.
+That no longer has the retired types, whose GPUs are from the table of awslabs/benchmark-ai.
 """
 
 from __future__ import annotations
@@ -16,12 +17,33 @@ class Hardware(NamedTuple):
 
 
 _SMALL = ("xlarge", "2xlarge", "4xlarge")
+RETIRED_GPUS = {
+    "g2.2xlarge": 1,
+    "g2.8xlarge": 4,
+    "g3s.xlarge": 1,
+    "g3.4xlarge": 1,
+    "g3.8xlarge": 2,
+    "g3.16xlarge": 4,
+    "p2.xlarge": 1,
+    "p2.8xlarge": 8,
+    "p2.16xlarge": 16,
+    "p3.2xlarge": 1,
+    "p3.8xlarge": 4,
+    "p3.16xlarge": 8,
+}
 HARDWARE = {
+    **{name: Hardware(gpus) for name, gpus in RETIRED_GPUS.items()},
     **{f"{family}.{size}": Hardware(1) for family in ("g4dn", "g5", "g6", "g6e") for size in _SMALL},
     **{f"{family}.{size}": Hardware(1) for family in ("g7", "g7e") for size in _SMALL[1:]},
     **{f"{family}.8xlarge": Hardware(1, 1) for family in ("g4dn", "g5", "g6", "g6e", "g7", "g7e")},
     **{f"{family}.16xlarge": Hardware(1, 1) for family in ("g4dn", "g5", "g6", "g6e")},
     **{f"{family}.12xlarge": Hardware(4, 1) for family in ("g4dn", "g5", "g6", "g6e")},
+    **{f"g5g.{size}": Hardware(1) for size in (*_SMALL, "8xlarge")},
+    "g4dn.metal": Hardware(8, 1),
+    "g5g.16xlarge": Hardware(2),
+    "g5g.metal": Hardware(2),
+    "gr6.4xlarge": Hardware(1),
+    "gr6.8xlarge": Hardware(1, 1),
     "g5.24xlarge": Hardware(4, 1),
     "g5.48xlarge": Hardware(8, 1),
     "g6.24xlarge": Hardware(4, 1),

@@ -18,7 +18,7 @@ from airflow_sm_torch import RayTorchHook, TorchJobOperator
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.runtime.cluster import expand_hosts
-from airflow_sm_torch.runtime.instances import HARDWARE
+from airflow_sm_torch.runtime.instances import HARDWARE, RETIRED_GPUS
 from tests.backends.test_clusters import AWKWARD
 from tests.support.tasks import IMAGE, ROLE, Task
 from tests.workspace.trees import make_tree
@@ -106,7 +106,8 @@ def test_the_instance_table_is_ec2s():
             sum(device["Count"] * device["CoreInfo"]["Count"] for device in neuron),
         )
 
-    assert {name: hardware(INSTANCE_TYPES[name]) for name in HARDWARE} == HARDWARE
+    current = {name: known for name, known in HARDWARE.items() if name not in RETIRED_GPUS}
+    assert {name: hardware(INSTANCE_TYPES[name]) for name in current} == current
 
 
 def test_the_batch_script_holds_every_option_and_none_of_the_users_text(plan):

@@ -1,0 +1,172 @@
+"""A descriptor's commands, read as Anubis reads them: as words on a single node, else as a shell script."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from airflow_sm_torch.importers.anubis.data import SCRIPTS_FOLDER, TRIAL_SCRIPTS_FOLDER
+from airflow_sm_torch.importers.anubis.schema import ServerEnv
+from airflow_sm_torch.importers.anubis.work import Import
+from airflow_sm_torch.job.errors import NO_VALUE
+
+SCRIPTS_VARIABLE = "BAI_SCRIPTS_PATH"
+# Kubernetes' own syntax, in which $$ is a dollar sign.
+_REFERENCE = re.compile(r"\$\$|\$\((\w+)\)")
+_SHELL_SYNTAX = re.compile(r"[\n$`|&;<>()*?\[{~#]|^\w+=|^(cd|source|exec|time|\.)\s")
+_CALLS_MPI = re.compile(r"(?<![\w.-])(mpirun|mpiexec|horovodrun)(?![\w-])")
+_SHELL_SCRIPT = re.compile(r"\.sh(?![\w.-])")
+_IN_SCRIPTS = re.compile(SCRIPTS_VARIABLE + r"[)}]?/(\w[\w.-]*)")
+
+
+def expanded(text: str, variables: Mapping[str, str]) -> str:
+    return _REFERENCE.sub(lambda found: variables.get(found[1], found[0]) if found[1] else "$", text)
+
+
+def environment_of(work: Import, variables: Mapping[str, str]) -> dict[str, str]:
+    """A value may refer to the variables above it."""
+    environment: dict[str, str] = {}
+    for name, value in variables.items():
+        environment[name] = expanded(value, environment)
+        if work.descriptor.is_for_sagemaker and re.search(r"\$[{A-Za-z_]", environment[name]):
+            work.warnings.append(
+                f"env.vars.{name} is not expanded by a shell. Export it in ml.benchmark_code."
+            )
+    return environment
+
+
+def server_command(work: Import, env: ServerEnv, environment: Mapping[str, str]) -> list[str]:
+    words = _words(work, "server.env.start_command", env.start_command)
+    words += _words(work, "server.env.start_command_args", env.start_command_args)
+    return [expanded(word, environment) for word in words]
+
+
+def program_of(work: Import, environment: Mapping[str, str]) -> dict[str, Any]:
+    """The launcher, the command, and the code that must travel for it."""
+    descriptor, ml = work.descriptor, work.descriptor.ml
+    is_mpi = descriptor.hardware.strategy == "horovod"
+    code = "\n".join(line.strip() for line in ml.benchmark_code.strip().split("\n"))
+    args = "" if work.gives("arguments") else ml.args.strip()
+    launcher = _mpi_launcher(work, code) if is_mpi else "plain"
+    if not code or work.gives("entry_point"):
+        if not work.gives("entry_point"):
+            launcher = _by_the_image(work, is_mpi)
+        words = [expanded(word, environment) for word in _words(work, "ml.args", args)]
+        return {"launcher": launcher, "arguments": words}
+
+    files, prelude = _scripts(work, f"{code} {args}")
+    if work.backend == "local" and not (prelude or work.gives("source_dir", "git_config")):
+        files = _for_a_trial(work.folder, code)
+    known = _variables(work, environment, has_scripts=bool(prelude))
+    if (is_mpi or descriptor.is_for_sagemaker) and _SHELL_SYNTAX.search(script := f"{code} {args}".strip()):
+        script = _REFERENCE.sub(lambda found: f"${{{found[1]}}}" if found[1] in known else found[0], script)
+        rest = (
+            ' "$@"'
+            if descriptor.custom_params.hyper_params or work.gives("arguments", "hyperparameters")
+            else ""
+        )
+        words = ["bash", "-c", f"{prelude}{script}{rest}", "benchmark"]
+    else:
+        words = _words(work, "ml.benchmark_code", ml.benchmark_code) + _words(work, "ml.args", args)
+        words = _with_references(work, words, known, prelude)
+    return {"launcher": launcher, "entry_point": words[0] if words else None, "arguments": words[1:], **files}
+
+
+def _words(work: Import, key: str, command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        work.refuse(key, command, f"It cannot be split into words: {error}. Correct its quoting.")
+        return []
+
+
+def _mpi_launcher(work: Import, code: str) -> str:
+    # Anubis starts no mpirun on Kubernetes, so a script that was written for it there has its own.
+    has_its_own = not work.descriptor.is_for_sagemaker and (not code or _SHELL_SCRIPT.search(code))
+    return "mpi_script" if has_its_own or _CALLS_MPI.search(code) else "mpirun"
+
+
+def _by_the_image(work: Import, is_mpi: bool) -> str:
+    if work.backend == "local":
+        fix = "A local trial cannot start the image's own entry point. Add it, or give entry_point."
+        work.refuse(
+            "ml.benchmark_code", NO_VALUE, f"{fix} The file runs as it is on kubernetes and sagemaker."
+        )
+    elif work.descriptor.ml.script:
+        work.refuse("ml.benchmark_code", NO_VALUE, "ml.script needs it. Name the script to run.")
+    elif is_mpi:
+        work.warnings.append(
+            "ml.benchmark_code is missing, so each instance starts the image's entry point, and an mpirun in "
+            "it is told of no other host. Name that program in ml.benchmark_code, or as entry_point."
+        )
+    return "image"
+
+
+def _scripts(work: Import, command: str) -> tuple[dict[str, Any], str]:
+    """The arguments that ship the user's scripts, and the shell's words that say where they are."""
+    files: dict[str, Any] = {}
+    if work.descriptor.ml.script and not work.gives("source_dir", "git_config"):
+        place = f'"$SM_MODULE_DIR"/{TRIAL_SCRIPTS_FOLDER}' if work.backend == "local" else SCRIPTS_FOLDER
+    elif work.descriptor.ml.script or SCRIPTS_VARIABLE in command:
+        place = '"$SM_MODULE_DIR"'
+        if not work.gives("source_dir", "git_config", "dependencies"):
+            files = _beside_the_file(work, command)
+    else:
+        return {}, ""
+    # On SageMaker, Anubis starts the command among the scripts.
+    enter = f'cd "${SCRIPTS_VARIABLE}" || exit; ' if work.descriptor.is_for_sagemaker else ""
+    return files, f"export {SCRIPTS_VARIABLE}={place}; {enter}"
+
+
+def _beside_the_file(work: Import, command: str) -> dict[str, Any]:
+    """Stands for the --script option of Anubis's client, which is in no descriptor."""
+    named = [work.folder / name for name in dict.fromkeys(_IN_SCRIPTS.findall(command))]
+    found = [str(path) for path in named if path.exists()]
+    if not found or len(found) < len(named):
+        work.warnings.append(
+            f"ml.benchmark_code uses {SCRIPTS_VARIABLE}, but its scripts are not beside the file. "
+            "Put them there, add [ml.script], or give source_dir."
+        )
+    return {"dependencies": found, "requirements": []} if found else {}
+
+
+def _for_a_trial(folder: Path, code: str) -> dict[str, Any]:
+    """With no image, the code comes from here. A folder travels only if the command names a file in it."""
+    names = re.findall(r"(?<![\w./-])(?:\./)?(\w[\w./-]{0,200})", code)
+    names += [f"{module.replace('.', '/')}.py" for module in re.findall(r"-m ([\w.]{1,200})", code)]
+    for place in folder, folder / "src":
+        if any((place / name).is_file() for name in names):
+            return {"source_dir": str(place), "requirements": []}
+    return {}
+
+
+def _variables(work: Import, environment: Mapping[str, str], *, has_scripts: bool) -> set[str]:
+    """Those that a command may refer to."""
+    names = {*environment, *([SCRIPTS_VARIABLE] if has_scripts else [])}
+    for given in work.given.get("environment"), work.given.get("secrets"):
+        names.update(given if isinstance(given, Mapping) else ())
+    if (server := work.descriptor.server) and work.descriptor.hardware.strategy == "inference":
+        names |= {"INFERENCE_SERVER_HOST", "INFERENCE_SERVER_PORT"}
+        names |= {f"INFERENCE_SERVER_PORT_{number}" for number in range(1, len(server.env.ports))}
+    return names
+
+
+def _with_references(work: Import, words: list[str], known: Collection[str], prelude: str) -> list[str]:
+    """Only a node knows some values, so sh fills them in. To it, the words themselves stay quoted text."""
+    text = " ".join(words)
+    if words and Path(words[0]).name not in ("sh", "bash"):
+        for name in dict.fromkeys(name for name in re.findall(r"\$\{?(\w+)", text) if name in known):
+            work.warnings.append(f"No shell reads the command, so ${name} stays as it is. Write $({name}).")
+    if not prelude and not any(name in known for name in _REFERENCE.findall(text)):
+        return [expanded(word, {}) for word in words]
+    marks = {name: f"\0{name}\0" for name in known}
+    pieces = (expanded(word, marks).split("\0") for word in words)
+    quoted = (
+        "".join(f'"${part}"' if odd % 2 else part and shlex.quote(part) for odd, part in enumerate(parts))
+        or "''"
+        for parts in pieces
+    )
+    return ["sh", "-c", f'{prelude}exec {" ".join(quoted)} "$@"', "benchmark"]

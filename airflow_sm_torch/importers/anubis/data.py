@@ -1,0 +1,48 @@
+"""A descriptor's data, models and scripts, as inputs and downloads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_sm_torch.importers.anubis.schema import Source
+from airflow_sm_torch.importers.anubis.work import Import
+from airflow_sm_torch.job.errors import NO_VALUE
+
+SCRIPTS_FOLDER = "/bai/scripts"
+# A trial must not write to this machine's root.
+TRIAL_SCRIPTS_FOLDER = "bai-scripts"
+_SCRIPTS_CHANNEL = "bai-scripts"
+
+
+def downloads_of(work: Import, sources: Sequence[Source], key: str, stem: str) -> list[dict[str, Any]]:
+    downloads = []
+    for number, source in enumerate(sources):
+        origin = _origin(work, source.src, f"{key}[{number}].src", source.id or f"{stem}{number}")
+        downloads.append({**origin, "path": source.path, **({"md5": source.md5} if source.md5 else {})})
+    return downloads
+
+
+def script_downloads(work: Import) -> list[dict[str, Any]]:
+    script = work.descriptor.ml.script
+    if script is None or work.gives("source_dir", "git_config"):
+        return []
+    origin = _origin(work, script.script, "ml.script.script", _SCRIPTS_CHANNEL)
+    folder = TRIAL_SCRIPTS_FOLDER if work.backend == "local" else SCRIPTS_FOLDER
+    return [{**origin, "path": folder, "unpack": True}]
+
+
+def _origin(work: Import, source: str, key: str, channel: str) -> dict[str, str]:
+    scheme, is_uri, rest = source.strip().partition("://")
+    scheme = scheme.lower()
+    if is_uri and scheme in ("http", "https", "ftp"):
+        return {"url": f"{scheme}://{rest}".replace(" ", "%20")}
+    if is_uri and scheme not in ("s3", "file"):
+        # The rest may hold a password.
+        work.refuse(key, f"{scheme}://...", "Give an s3, http, https or ftp URI, or a path beside the file.")
+    if channel in work.inputs:
+        work.refuse(key, NO_VALUE, f"Another source has the id {channel!r}. Give each its own.")
+    is_in_s3 = is_uri and scheme == "s3"
+    work.inputs[channel] = f"s3://{rest}" if is_in_s3 else str(work.folder / (rest or source))
+    work.origins[f"inputs[{channel!r}]"] = key
+    return {"input": channel}

@@ -1,0 +1,174 @@
+"""A descriptor as the arguments of one task."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from airflow_sm_torch.importers.anubis import commands, data, machines
+from airflow_sm_torch.importers.anubis.parsing import read_descriptor
+from airflow_sm_torch.importers.anubis.schema import SINGLE_RUN, Descriptor, Output
+from airflow_sm_torch.importers.anubis.work import Import
+from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed, refusal
+from airflow_sm_torch.job.errors import Problem, suggest
+
+METRICS_NAMESPACE = "ANUBIS/METRICS"
+ENGINES = {
+    "default": "kubernetes",
+    "aws.sagemaker": "sagemaker",
+    **{name: name for name in ("kubernetes", "sagemaker", "local")},
+}
+# Airflow's limit.
+_LONGEST_TAG = 100
+_ORIGINS = {
+    "arguments": "ml.args",
+    "base_job_name": "custom_params.sagemaker_job_name",
+    "dependencies": "ml.benchmark_code",
+    "downloads": "data.sources",
+    "entry_point": "ml.benchmark_code",
+    "environment": "env.vars",
+    "hyperparameters": "custom_params.hyper_params",
+    "image_uri": "env.docker_image",
+    "inputs": "data.sources",
+    "instance_count": "hardware.distributed.num_instances",
+    "instance_type": "hardware.instance_type",
+    "job_name": "custom_params.sagemaker_job_name",
+    "metric_definitions": "output.metrics",
+    "metrics_labels": "info.labels",
+    "processes_per_instance": "hardware.distributed.processes_per_instance",
+    "region_name": "custom_params.region",
+    "tags": "info.labels",
+    "volume_size": "data.sources",
+}
+
+
+def import_descriptor(
+    path: Path,
+    fallbacks: Fallbacks = Fallbacks(),  # noqa: B008
+    given: Mapping[str, Any] = MappingProxyType({}),
+) -> Imported:
+    """`given` has the arguments and options that the caller will lay over the result, to be left room for."""
+    warnings: list[str] = []
+    descriptor = read_descriptor(path, warnings)
+    backend = _backend(path, descriptor, fallbacks.backend)
+    work = Import(descriptor, path.absolute().parent, backend, given, warnings)
+    instance_type = machines.instance_type_of(work)
+    environment = commands.environment_of(work, descriptor.env.vars)
+    program = commands.program_of(work, environment)
+    downloads = data.downloads_of(
+        work, descriptor.data.sources if descriptor.data else (), "data.sources", "src"
+    )
+    arguments = {
+        **program,
+        "hyperparameters": descriptor.custom_params.hyper_params,
+        "image_uri": descriptor.env.docker_image,
+        **machines.sizes(work, instance_type, given.get("launcher") or program["launcher"]),
+        "environment": environment,
+        "downloads": downloads + data.script_downloads(work),
+        "server": _server(work),
+        "inputs": work.inputs,
+        "metric_definitions": _metrics(work, descriptor.output, "output"),
+        **_publishing(work),
+        "tags": descriptor.info.labels,
+        **_naming(work),
+    }
+    if work.problems:
+        raise refusal(path, work.problems)
+    labels = descriptor.info.labels.items()
+    return Imported(
+        path,
+        _name(path, descriptor),
+        placed(backend, arguments, _options(work, instance_type), fallbacks),
+        origins={**_ORIGINS, **work.origins},
+        warnings=tuple(warnings),
+        schedule=None if descriptor.info.scheduling == SINGLE_RUN else descriptor.info.scheduling,
+        tags=tuple((f"{key}:{value}" if value else key)[:_LONGEST_TAG] for key, value in labels),
+        description=" ".join((descriptor.info.description or "").split()) or None,
+    )
+
+
+def _backend(path: Path, descriptor: Descriptor, chosen: str | None) -> str:
+    name = chosen or descriptor.info.execution_engine
+    if not isinstance(name, str) or name not in ENGINES:
+        fix = f"A descriptor runs on kubernetes, sagemaker or local. {suggest(str(name), ENGINES)}"
+        raise refusal(path, [Problem("backend", name, fix)])
+    if ENGINES[name] == "sagemaker" and descriptor.hardware.strategy == "inference":
+        fix = "SageMaker runs no server beside a job. Choose the back end kubernetes or local."
+        raise refusal(path, [Problem("hardware.strategy", "inference", fix)])
+    return ENGINES[name]
+
+
+def _name(path: Path, descriptor: Descriptor) -> str:
+    by_place = path.absolute().parent.name if path.stem == "descriptor" else path.stem
+    names = (descriptor.info.labels.get("task_name"), descriptor.info.task_name, by_place)
+    slugs = (re.sub(r"[^A-Za-z0-9_-]+", "_", name or "").strip("_")[:200] for name in names)
+    return next(filter(None, slugs), "benchmark")
+
+
+def _options(work: Import, instance_type: Any) -> dict[str, Any]:
+    descriptor = work.descriptor
+    if work.backend == "kubernetes":
+        return machines.pod_options(work, descriptor.hardware, descriptor.env, instance_type)
+    if work.backend == "local":
+        return {}
+    return {
+        "instance_type": instance_type,
+        "region_name": descriptor.custom_params.region or None,
+        "volume_size": "auto" if descriptor.data and descriptor.data.sources else None,
+    }
+
+
+def _server(work: Import) -> dict[str, Any] | None:
+    server = work.descriptor.server
+    if server is None:
+        return None
+    if work.descriptor.hardware.strategy != "inference":
+        work.warnings.append('server is not used. For it to start, set hardware.strategy = "inference".')
+        return None
+    env, kind = server.env, server.hardware.instance_type
+    machines.check_known(work, kind, "server.hardware.instance_type")
+    environment = commands.environment_of(work, env.vars)
+    parts = {
+        "command": commands.server_command(work, env, environment),
+        "ports": env.ports,
+        "image_uri": env.docker_image,
+        "environment": environment,
+        "downloads": data.downloads_of(work, server.models, "server.models", "model"),
+        "readiness_probe": env.readiness_probe and env.readiness_probe.model_dump(exclude_none=True),
+        "metric_definitions": _metrics(work, server.output, "server.output"),
+        "options": work.backend == "kubernetes" and machines.pod_options(work, server.hardware, env, kind),
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+def _metrics(work: Import, output: Output | None, key: str) -> dict[str, str]:
+    patterns: dict[str, str] = {}
+    for number, metric in enumerate(output.metrics if output else ()):
+        if metric.name in patterns:
+            work.refuse(f"{key}.metrics[{number}].name", metric.name, "Give each metric its own name.")
+        patterns[metric.name] = metric.pattern
+    return patterns
+
+
+def _publishing(work: Import) -> dict[str, Any]:
+    custom = work.descriptor.custom_params
+    if custom.dashboard:
+        work.warnings.append("custom_params.dashboard is not used: no CloudWatch dashboard is made.")
+    # An explicit None turns it off.
+    if not work.given.get("metrics_namespace", custom.merge):
+        return {}
+    # CloudWatch takes no dimension that is blank.
+    labels = {name: value for name, value in work.descriptor.info.labels.items() if value}
+    return {"metrics_namespace": METRICS_NAMESPACE, "metrics_labels": labels}
+
+
+def _naming(work: Import) -> dict[str, str | None]:
+    """SageMaker never frees a name, so on a schedule it can only be the start of each run's."""
+    if work.gives("job_name", "base_job_name"):
+        return {}
+    repeats = work.given.get("schedule", work.descriptor.info.scheduling) not in (None, SINGLE_RUN)
+    argument = "job_name" if work.backend == "sagemaker" and not repeats else "base_job_name"
+    return {argument: work.descriptor.custom_params.sagemaker_job_name or None}

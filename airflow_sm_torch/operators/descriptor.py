@@ -1,0 +1,91 @@
+"""A DAG from an Anubis descriptor."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG
+
+from airflow_sm_torch.backends.registry import BACKENDS, options_model
+from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES
+from airflow_sm_torch.importers.anubis import import_descriptor
+from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.merging import merged
+from airflow_sm_torch.operators.literals import as_literals
+from airflow_sm_torch.operators.torch_job import TorchJobOperator
+
+log = logging.getLogger(__name__)
+
+
+def dag_from_descriptor(
+    path: str | os.PathLike[str],
+    *,
+    dag_id: str | None = None,
+    task_id: str = "benchmark",
+    backend: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> DAG:
+    """A DAG of one task that runs the descriptor, with its cron as schedule and its labels as tags.
+
+    :param path: Absolute, or relative to the calling DAG file.
+    :param dag_id: By default the descriptor's task_name, else the file's name.
+    :param backend: "kubernetes" (or "default"), "sagemaker" (or "aws.sagemaker") or "local". By default the
+        descriptor's engine.
+    :param keywords: Those of `DAG`, of `TorchJobOperator`, and the engine's options, such as `role`. They win
+        over the file, and dicts merge. `tags` is the DAG's as a list, and the job's as a dict.
+    """
+    dag_file = Path(inspect.stack(0)[1].filename).absolute()
+    if not isinstance(options, Mapping | None):
+        raise InvalidJobError(Problem("options", NO_VALUE, "Give a dict."))
+    for_dag = _taken(keywords, _dag_keywords(keywords))
+    options = {**(options or {}), **_taken(keywords, _option_names())}
+    if options.get("instance_type") in LOCAL_INSTANCE_TYPES:
+        backend = "local"
+        del options["instance_type"]
+    given = {**_taken(dict(for_dag), {"schedule"}), **options, **keywords}
+    imported = import_descriptor(dag_file.parent / Path(path).expanduser(), Fallbacks(backend), given)
+    for warning in imported.warnings:
+        log.warning("%s: %s", imported.path, warning)
+
+    tags = for_dag.pop("tags", None) or ()
+    from_file = {"schedule": imported.schedule, "description": imported.description, "catchup": False}
+    tags = [*imported.tags, *([tags] if isinstance(tags, str) else tags)]
+    with DAG(dag_id or imported.name, tags=tags, **{**from_file, **for_dag}) as dag:
+        dag.fileloc = str(dag_file)
+        try:
+            TorchJobOperator(task_id=task_id, **_arguments(imported, keywords, options))
+        except InvalidJobError as error:
+            raise imported.refusal(error.problems) from None
+    return dag
+
+
+def _taken(keywords: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: keywords.pop(name) for name in list(keywords) if name in names}
+
+
+def _dag_keywords(keywords: Mapping[str, Any]) -> set[str]:
+    names = set(inspect.signature(DAG).parameters)
+    return names - {"tags"} if isinstance(keywords.get("tags"), Mapping) else names
+
+
+def _option_names() -> set[str]:
+    return {name for backend in BACKENDS for name in options_model(backend).model_fields}
+
+
+def _arguments(imported: Imported, keywords: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    own = as_literals(imported.arguments)
+    backend = own.pop("backend")
+    if backend == "sagemaker" and "aws_conn_id" in options:
+        keywords = {"conn_id": options.pop("aws_conn_id"), **keywords}
+    # They stand for ml.args, and so follow the words of the command.
+    if isinstance(keywords.get("arguments"), list | tuple):
+        keywords["arguments"] = [*own.get("arguments", ()), *keywords["arguments"]]
+    options = merged(own.pop("options", {}), options, by_name=True)
+    return placed(backend, merged(own, keywords), options, Fallbacks())
