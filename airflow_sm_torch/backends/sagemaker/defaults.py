@@ -54,14 +54,18 @@ def default_volume_key(defaults: dict[str, Any], instance_type: str) -> str | No
     return None
 
 
+def defaults_are_in_s3() -> bool:
+    return any(os.environ.get(variable, "").startswith("s3://") for variable in _FILE_VARIABLES)
+
+
 def read_defaults(aws: Aws) -> dict[str, Any]:
     """The `SageMaker` section of the administrator's and the user's files, merged."""
     folders = (platformdirs.site_config_dir("sagemaker"), platformdirs.user_config_dir("sagemaker"))
-    named = [os.environ[variable] for variable in _FILE_VARIABLES if os.environ.get(variable)]
+    named = any(os.environ.get(variable) for variable in _FILE_VARIABLES)
     if not named and not any(Path(folder, "config.yaml").exists() for folder in folders):
         return {}
     config = _sdk("sagemaker.core.config.config", _DEFAULTS_FILE)
-    s3_resource = aws.client("s3:resource") if any(path.startswith("s3://") for path in named) else None
+    s3_resource = aws.client("s3:resource") if defaults_are_in_s3() else None
     try:
         section: dict[str, Any] = config.load_sagemaker_config(s3_resource=s3_resource).get("SageMaker", {})
     except Exception as error:  # The SDK lets YAML's, jsonschema's and its own errors through.

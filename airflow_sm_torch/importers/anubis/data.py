@@ -18,6 +18,8 @@ _SCRIPTS_CHANNEL = "bai-scripts"
 def downloads_of(work: Import, sources: Sequence[Source], key: str, stem: str) -> list[dict[str, Any]]:
     downloads = []
     for number, source in enumerate(sources):
+        if any(earlier.path == source.path for earlier in sources[:number]):
+            work.refuse(f"{key}[{number}].path", source.path, "Another source goes there. Give each its own.")
         origin = _origin(work, source.src, f"{key}[{number}].src", source.id or f"{stem}{number}")
         downloads.append({**origin, "path": source.path, **({"md5": source.md5} if source.md5 else {})})
     return downloads

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -43,8 +41,10 @@ def read_descriptor(path: Path, warnings: list[str]) -> Descriptor:
     descriptor, faults = _validated(document)
     if quoted := [fault for fault in faults if _is_quoted_number(fault)]:
         for fault in quoted:
-            *holder, last = fault["loc"]
-            functools.reduce(operator.getitem, holder, document)[last] = int(fault["input"])
+            holder: Any = document
+            for step in fault["loc"][:-1]:
+                holder = holder[step]
+            holder[fault["loc"][-1]] = int(fault["input"])
             warnings.append(f"{_key(fault['loc'])} is {fault['input']!r}. Write a number with no quotes.")
         descriptor, faults = _validated(document)
     if descriptor is None:
