@@ -19,7 +19,10 @@ Path = tuple[str | int, ...]
 
 _ARGUMENT_OF_FIELD = {
     "CheckpointConfig": "checkpoint_s3_uri",
+    "ContainerArguments": "arguments",
     "DebugHookConfig": "debugger_hook_config",
+    "Environment": "environment",
+    "HyperParameters": "hyperparameters",
     "InputDataConfig": "inputs",
     "InstanceCount": "instance_count",
     "KeepAlivePeriodInSeconds": "keep_alive_period_in_seconds",
@@ -38,6 +41,7 @@ _ARGUMENT_OF_FIELD = {
     "VolumeKmsKeyId": "volume_kms_key",
     "VolumeSizeInGB": "volume_size",
 }
+_INDEXED = ("arguments", "debugger_hook_config", "environment", "hyperparameters")
 _TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
     "structure": (Mapping, "a dict"),
     "map": (Mapping, "a dict"),
@@ -115,7 +119,7 @@ def _argument(request: dict[str, Any], overrides: Mapping[str, Any], path: Path)
     if rest and isinstance(rest[0], int) and isinstance(item, Mapping):
         name = str(item.get("ChannelName") or item.get("Key") or item.get("Name"))
         return argument + subscripts((name, *rest[1:]) if argument == "inputs" else (name,))
-    return argument + (subscripts(rest) if argument == "debugger_hook_config" else "")
+    return argument + (subscripts(rest) if argument in _INDEXED else "")
 
 
 def _faults(shape: Any, value: Any, path: Path) -> Iterator[tuple[Path, str]]:

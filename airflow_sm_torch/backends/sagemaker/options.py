@@ -172,6 +172,10 @@ class SageMakerOptions(AwsSettings):
             yield Problem(
                 "instance_count", spec.instance_count, "SageMaker has no elastic jobs. Give one number."
             )
+        for name in ("secrets", "downloads") if spec.launcher == "image" else ():
+            if getattr(spec, name):
+                fix = "On SageMaker nothing of ours runs beside an image's own entry point. Name the program."
+                yield Problem(name, NO_VALUE, fix)
         if spec.secrets and self.enable_network_isolation:
             yield Problem(
                 "secrets", NO_VALUE, "Under enable_network_isolation a node reaches no secret. Drop one."

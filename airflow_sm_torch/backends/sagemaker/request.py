@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.base import Job, Plan, Submission
@@ -22,12 +22,23 @@ from airflow_sm_torch.backends.sagemaker.limits import check, fitting
 from airflow_sm_torch.backends.sagemaker.lookup import ResolvedOptions
 from airflow_sm_torch.backends.sagemaker.options import CODE_CHANNEL, LAUNCH_CHANNEL
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
+from airflow_sm_torch.job.fields import as_argument
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import Channel, is_s3, location
 
 _LAUNCH_FOLDER = f"/opt/ml/input/data/{LAUNCH_CHANNEL}"
 _S3_SOURCE_DEFAULTS = {"S3DataType": "S3Prefix", "S3DataDistributionType": "FullyReplicated"}
+
+
+class _Start(NamedTuple):
+    """The parts of a request that depend on what the container starts."""
+
+    algorithm: dict[str, Any]
+    hyperparameters: dict[str, str]
+    environment: dict[str, str]
+    channels: list[Channel]
+    launch: dict[str, Any]
 
 
 def build_plan(place: Place, job: Job[ResolvedOptions], submission: Submission) -> Plan:
@@ -39,30 +50,13 @@ def build_plan(place: Place, job: Job[ResolvedOptions], submission: Submission) 
         or submission.earlier_checkpoints
         or s3.join(output_path, name, "checkpoints")
     )
-    environment = fitting("Environment", spec.environment)
-    if isinstance(overridden := options.request_overrides.get("Environment"), Mapping):
-        environment |= {key: value for key, value in overridden.items() if isinstance(value, str)}
-    code = code_uri(job)
-    launch = launch_document(
-        job,
-        place.job(name),
-        offline=bool(options.enable_network_isolation),
-        set_by_engine=environment,
-        code=f"input/data/{CODE_CHANNEL}/{PurePosixPath(code).name if s3.is_archive(code) else ''}",
-        checkpoint_dir=options.checkpoint_local_path,
-        # On the job's volume, unlike /opt/ml itself.
-        scratch_dir="/tmp",
-        master_port=master_port(name),
-        instance_type=instance_type,
-        region=place.region,
-        log_level=options.container_log_level,
-    )
+    start = _own_start(job) if spec.launcher == "image" else _runtime_start(place, job, name, instance_type)
     tags = {**spec.tags, **({"user": options.user} if options.user else {}), **submission.tags}
     tags |= spec.price_tags(instance_type)
     request = {
         "TrainingJobName": name,
         "RoleArn": options.role,
-        "AlgorithmSpecification": _algorithm(job, instance_type),
+        "AlgorithmSpecification": _algorithm(job, instance_type) | start.algorithm,
         "ResourceConfig": {
             "InstanceType": instance_type,
             "InstanceCount": spec.nodes,
@@ -70,11 +64,8 @@ def build_plan(place: Place, job: Job[ResolvedOptions], submission: Submission) 
             "VolumeKmsKeyId": options.volume_keys[instance_type],
             "KeepAlivePeriodInSeconds": options.keep_alive_period_in_seconds,
         },
-        "InputDataConfig": [
-            *(_user_channel(job, channel) for channel in spec.inputs),
-            _our_channel(CODE_CHANNEL, code),
-            _our_channel(LAUNCH_CHANNEL, launch_uri(job, launch)),
-        ],
+        "InputDataConfig": [*(_user_channel(job, channel) for channel in spec.inputs), *start.channels]
+        or None,
         "OutputDataConfig": {
             "S3OutputPath": output_path,
             "KmsKeyId": options.output_kms_key,
@@ -85,8 +76,8 @@ def build_plan(place: Place, job: Job[ResolvedOptions], submission: Submission) 
             "MaxRuntimeInSeconds": spec.max_run,
             "MaxWaitTimeInSeconds": options.spot_wait(spec),
         },
-        "HyperParameters": fitting("HyperParameters", shown_hyperparameters(job)),
-        "Environment": environment,
+        "HyperParameters": start.hyperparameters,
+        "Environment": start.environment,
         "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
         "VpcConfig": {
             "Subnets": options.subnets or None,
@@ -107,28 +98,65 @@ def build_plan(place: Place, job: Job[ResolvedOptions], submission: Submission) 
     problems, notes = check(request, options.request_overrides, options.instance_type, job.secrets)
     if problems := [*problems, *_isolation_problems(job)]:
         raise InvalidJobError(*problems)
-    return Plan(name, request, launch, f"{spec.nodes} x {instance_type}", checkpoints, tuple(notes))
+    machines = f"{spec.nodes} x {instance_type}"
+    return Plan(name, request, start.launch, machines, checkpoints, (*options.notes, *notes))
 
 
-def _uploads(job: Job[ResolvedOptions], *parts: str) -> str:
+def _runtime_start(place: Place, job: Job[ResolvedOptions], name: str, instance_type: str) -> _Start:
+    options = job.options
+    environment = fitting("Environment", job.spec.environment)
+    if isinstance(overridden := options.request_overrides.get("Environment"), Mapping):
+        environment |= {key: value for key, value in overridden.items() if isinstance(value, str)}
+    code = code_uri(job)
+    launch = launch_document(
+        job,
+        place.job(name),
+        offline=bool(options.enable_network_isolation),
+        set_by_engine=environment,
+        code=f"input/data/{CODE_CHANNEL}/{PurePosixPath(code).name if s3.is_archive(code) else ''}",
+        checkpoint_dir=options.checkpoint_local_path,
+        # On the job's volume, unlike /opt/ml itself.
+        scratch_dir="/tmp",
+        master_port=master_port(name),
+        instance_type=instance_type,
+        region=place.region,
+        log_level=options.container_log_level,
+    )
+    channels = [] if job.sources.image_folder else [_our_channel(CODE_CHANNEL, code)]
+    channels.append(_our_channel(LAUNCH_CHANNEL, launch_uri(job, launch)))
+    command = ["python3", f"{_LAUNCH_FOLDER}/{RUNTIME_FILE}", f"{_LAUNCH_FOLDER}/{JOB_FILE}"]
+    hyperparameters = fitting("HyperParameters", shown_hyperparameters(job))
+    return _Start({"ContainerEntrypoint": command}, hyperparameters, environment, channels, launch)
+
+
+def _own_start(job: Job[ResolvedOptions]) -> _Start:
+    """With no job.json, what does not fit in the request is refused."""
+    spec = job.spec
+    hyperparameters = {key: as_argument(value) for key, value in spec.given_hyperparameters.items()}
+    return _Start({"ContainerArguments": spec.arguments or None}, hyperparameters, spec.environment, [], {})
+
+
+def upload_uri(job: Job[ResolvedOptions], *parts: str) -> str:
     return s3.join(job.options.code_location or str(job.spec.output_path), "sm-torch", *parts)
 
 
 def code_uri(job: Job[ResolvedOptions]) -> str:
     if job.sources.bundle:
-        return _uploads(job, "bundles", f"{job.sources.bundle.digest}.tar.gz")
-    return s3.code_prefix(job.spec.source_dir) if is_s3(job.spec.source_dir) else _uploads(job, "bundles", "")
+        return upload_uri(job, "bundles", f"{job.sources.bundle.digest}.tar.gz")
+    return (
+        s3.code_prefix(job.spec.source_dir) if is_s3(job.spec.source_dir) else upload_uri(job, "bundles", "")
+    )
 
 
 def input_uri(job: Job[ResolvedOptions], name: str) -> str:
     local = job.sources.inputs.get(name)
-    return _uploads(job, "inputs", local.content.digest if local else "", "")
+    return upload_uri(job, "inputs", local.content.digest if local else "", "")
 
 
 def launch_uri(job: Job[ResolvedOptions], launch: dict[str, Any]) -> str:
     # By content, so that the loser of a race for the name cannot replace the winner's job.json.
     digest = hashlib.sha256(json.dumps([launch, runtime_digest()]).encode()).hexdigest()
-    return _uploads(job, "launches", f"{launch['job_name']}-{digest[:16]}", "")
+    return upload_uri(job, "launches", f"{launch['job_name']}-{digest[:16]}", "")
 
 
 def _algorithm(job: Job[ResolvedOptions], instance_type: str) -> dict[str, Any]:
@@ -139,11 +167,6 @@ def _algorithm(job: Job[ResolvedOptions], instance_type: str) -> dict[str, Any]:
     return {
         "TrainingImage": options.images[instance_type],
         "TrainingInputMode": options.input_mode,
-        "ContainerEntrypoint": [
-            "python3",
-            f"{_LAUNCH_FOLDER}/{RUNTIME_FILE}",
-            f"{_LAUNCH_FOLDER}/{JOB_FILE}",
-        ],
         "MetricDefinitions": metrics or None,
         "EnableSageMakerMetricsTimeSeries": True
         if time_series is None and options.framework_version

@@ -16,7 +16,7 @@ from airflow_sm_torch.backends.base import Job, Plan
 from airflow_sm_torch.backends.launch import JOB_FILE, RUNTIME_FILE
 from airflow_sm_torch.backends.sagemaker.claims import Claims
 from airflow_sm_torch.backends.sagemaker.lookup import ResolvedOptions, default_bucket
-from airflow_sm_torch.backends.sagemaker.request import code_uri, input_uri, launch_uri
+from airflow_sm_torch.backends.sagemaker.request import code_uri, input_uri, launch_uri, upload_uri
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.workspace.bundle import Bundle, collect_input
@@ -28,7 +28,7 @@ class Stager:
         self._region = region
         self._job = job
         self._plan = plan
-        self._bucket = s3.split(launch_uri(job, plan.launch))[0]
+        self._bucket = s3.split(upload_uri(job))[0]
         self._default_bucket = default_bucket(region, job.options)
         # Anyone can guess the default bucket's name, and create it first.
         self._owner = {"ExpectedBucketOwner": job.options.account}
@@ -43,11 +43,13 @@ class Stager:
         if self._default_bucket in (self._bucket, s3.split(str(job.spec.output_path))[0]):
             self._ensure_default_bucket()
         try:
-            done = [self._upload_bundle(job.sources.bundle)] if job.sources.bundle else []
+            bundle = None if job.sources.image_folder else job.sources.bundle
+            done = [self._upload_bundle(bundle)] if bundle else []
             done += [self._upload_input(name) for name in job.sources.inputs]
-            launch = launch_uri(job, self._plan.launch)
-            self._put(launch + RUNTIME_FILE, build_zipapp())
-            self._put(launch + JOB_FILE, json.dumps(self._plan.launch).encode())
+            if self._plan.launch:
+                launch = launch_uri(job, self._plan.launch)
+                self._put(launch + RUNTIME_FILE, build_zipapp())
+                self._put(launch + JOB_FILE, json.dumps(self._plan.launch).encode())
         except (AwsRefusedError, AccessDeniedError) as error:
             fix = f"Check that the bucket exists, and that the connection may write there. {error}"
             if job.options.code_location:
