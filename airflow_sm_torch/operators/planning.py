@@ -23,15 +23,27 @@ from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import ROUND_TAG, Owner
 from airflow_sm_torch.lifecycle.arguments import check_arguments
 from airflow_sm_torch.lifecycle.launcher import Launcher, Past
+from airflow_sm_torch.lifecycle.surroundings import Log
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.workspace.git_url import embedded_credentials
 
 if TYPE_CHECKING:
     from airflow_sm_torch.operators.torch_job import TorchJobOperator
 
+UNSET_DEPLOYMENT = "unset"
+DRY_RUN_ID = "dry-run"
+
 
 class Planner:
-    def __init__(self, operator: TorchJobOperator, past: Past | None = None) -> None:
+    def __init__(
+        self,
+        operator: TorchJobOperator,
+        past: Past | None = None,
+        *,
+        log: Log | None = None,
+        offline: bool = False,
+    ) -> None:
+        self.log: Log = log or operator.log
         self._operator = operator
         self.arguments = check_arguments(
             operator.backend_name(),
@@ -45,14 +57,14 @@ class Planner:
             mask_secret(secret)
         dag = operator.get_dag()
         self.base = Path(dag.fileloc).absolute().parent if dag else Path.cwd()
-        self.launcher = Launcher(self.arguments, self.base, operator.log, past)
+        self.launcher = Launcher(self.arguments, self.base, self.log, past, offline=offline)
 
     @functools.cached_property
     def hook(self) -> TorchJobHook:
         kind = hook_class(self.arguments.backend)
         return kind(self._operator.connection_id(kind.default_conn_id), **self.arguments.settings)
 
-    def plan(self, run_id: str, map_index: int) -> Plan:
+    def plan(self, run_id: str, map_index: int, deployment: str | None = None) -> Plan:
         """The plan of the task instance's first job. Changes nothing, and reports all problems at once."""
         operator, arguments = self._operator, self.arguments
         with self.refusing():
@@ -60,17 +72,18 @@ class Planner:
             if arguments.options:
                 with noting(arguments.problems), suppress(*([EngineError] if arguments.problems else [])):
                     backend = self.hook.backend
-            deployment = existing_deployment_id() or "unset"
+            deployment = deployment or existing_deployment_id() or UNSET_DEPLOYMENT
             owner = Owner(deployment, operator.dag_id, operator.task_id, run_id, map_index)
             spec = arguments.spec
             name = NameSeries.of(owner, spec.base_job_name, spec.job_name).name(1) if spec else ""
             return self.launcher.plan(backend, name, {**owner.to_tags(), ROUND_TAG: "0"})
 
+    def masked(self, plan: Plan) -> Any:
+        return redact(self.arguments.secrets.mask(plan.request), max_depth=20)
+
     def show_plan(self, run_id: str, map_index: int) -> dict[str, Any]:
-        request = redact(self.arguments.secrets.mask(self.plan(run_id, map_index).request), max_depth=20)
-        self._operator.log.info(
-            "Nothing is submitted. The request would be:\n%s", json.dumps(request, indent=2)
-        )
+        request = self.masked(self.plan(run_id, map_index))
+        self.log.info("Nothing is submitted. The request would be:\n%s", json.dumps(request, indent=2))
         return {"request": request}
 
     @contextmanager

@@ -18,27 +18,30 @@ from airflow.sdk.exceptions import (
 )
 from airflow.triggers.base import BaseTrigger
 
-from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.deployment import deployment_id
 from airflow_sm_torch.hooks.tasks import TaskStore, map_index_of, task_state
-from airflow_sm_torch.job.errors import InvalidJobError, JobFailedError, KilledError
+from airflow_sm_torch.job.errors import JobFailedError, KilledError
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.lifecycle.attempt import Attempt
-from airflow_sm_torch.lifecycle.patience import Patience, persistently
-from airflow_sm_torch.lifecycle.record import Memory
 from airflow_sm_torch.lifecycle.report import Report, result_of
 from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Step, Watch
 from airflow_sm_torch.operators.accounts import settle
 from airflow_sm_torch.operators.exceptions import for_airflow
 from airflow_sm_torch.operators.history import History
 from airflow_sm_torch.operators.planning import Planner
+from airflow_sm_torch.operators.trying import (
+    check_released,
+    new_attempt,
+    step_after,
+    stop_persistently,
+    trigger_for,
+)
 from airflow_sm_torch.operators.waiting import defer
 from airflow_sm_torch.triggers.bookmark import MemoryBookmark
 from airflow_sm_torch.triggers.inline import wait_inline
-from airflow_sm_torch.triggers.pause import PauseTrigger
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
 
 if TYPE_CHECKING:
@@ -51,15 +54,8 @@ Answer = TypeVar("Answer")
 # In these states the task, or a retry of it, still wants its job. A running task that is cleared is
 # "restarting"; it has no state when a new scheduler has taken it over.
 _WANTS_ITS_JOB = (None, "running", "deferred", "up_for_retry", "scheduled", "queued")
-_STOP_PATIENCE_SECONDS = 60
 # Several of a worker's heartbeats, by which it learns that its task is over.
 _KILL_PATIENCE_SECONDS = 30
-
-
-def _check_released(event: object) -> None:
-    """Take the event of a pause, which is None, or of a wait for an earlier job's release."""
-    if event is not None and (report := Report.from_event(event)).outcome == "stuck":
-        raise report.failure()
 
 
 class TaskRun:
@@ -71,7 +67,7 @@ class TaskRun:
         self._history = History(operator, context, lambda: self._hook)
         self._planner = Planner(operator, self._history)
         self._arguments = self._planner.arguments
-        self._bookmarks: dict[Handle, MemoryBookmark] = defaultdict(MemoryBookmark)
+        self._bookmarks: dict[str, MemoryBookmark] = defaultdict(MemoryBookmark)
 
     def start(self) -> dict[str, Any]:
         where = (self._ti.run_id, map_index_of(self._ti))
@@ -84,11 +80,11 @@ class TaskRun:
 
     def conclude(self, event: object) -> dict[str, Any] | None:
         """None if the task must start over at once, on the next kind of machine."""
-        step = self.guard(lambda: self._concluded(event))
+        step = self.guard(lambda: self._attempt.conclude(Report.from_event(event)))
         return None if step == Pause(0) else self.guard(lambda: self._drive(step))
 
     def check_wait(self, event: object) -> None:
-        self.guard(lambda: _check_released(event))
+        self.guard(lambda: check_released(event))
 
     def guard(self, work: Callable[[], Answer]) -> Answer:
         """However the try ends, its job is stopped unless somebody will come back for it."""
@@ -129,32 +125,13 @@ class TaskRun:
                     trigger,
                     "execute_complete" if watching else "execute_again",
                 )
-            event = wait_inline(trigger, lambda: self._operator.killed)
-            if watching:
-                step = self._concluded(event)
-            else:
-                _check_released(event)
-                step = self._attempt.advance()
+            step = step_after(self._attempt, step, wait_inline(trigger, lambda: self._operator.killed))
         return self._finish(step)
 
-    def _concluded(self, event: object) -> Step:
-        return self._attempt.conclude(Report.from_event(event))
-
     def _trigger_for(self, step: Watch | AwaitRelease | Pause) -> BaseTrigger:
-        if isinstance(step, Pause):
-            return PauseTrigger(time.time() + step.seconds)
-        spec, watching = self._attempt.spec, isinstance(step, Watch)
-        trigger = TorchJobTrigger(
-            step.handle,
-            poll_interval=spec.poll_interval,
-            stream_logs=watching and spec.stream_logs,
-            stop_on_kill=spec.stop_on_kill,
-            stall_timeout=spec.stall_timeout if watching else None,
-            stopping=not isinstance(step, Watch) or step.stopping,
-            find_cause=watching,
-            **self._hook.settings,
-        )
-        trigger.bookmark = self._bookmarks[step.handle]
+        trigger = trigger_for(step, self._attempt.spec, self._hook)
+        if isinstance(trigger, TorchJobTrigger):
+            trigger.bookmark = self._bookmarks[trigger.handle]
         return trigger
 
     def _finish(self, done: Done) -> dict[str, Any]:
@@ -194,7 +171,7 @@ class TaskRun:
         if if_noted and not noted:
             return
         try:
-            persistently(_STOP_PATIENCE_SECONDS)(self._attempt.stop_job, reason)
+            stop_persistently(self._attempt, reason)
         except Exception as error:
             self._log.warning(
                 "The job could not be stopped, and is left to a retry or the reaper. %s", str(error)
@@ -206,30 +183,13 @@ class TaskRun:
 
     @functools.cached_property
     def _attempt(self) -> Attempt:
-        spec, options, ti = self._arguments.spec, self._arguments.options, self._ti
-        if spec is None or options is None:
-            raise InvalidJobError(*self._arguments.problems)
-        memory = Memory(TaskStore(self._context), ti.try_number)
-        patience = Patience(
-            memory,
-            self._log,
-            outage_timeout=config.number("outage_timeout"),
-            capacity_timeout=spec.capacity_timeout,
-            first_capacity_pause=max(0.1, config.number("capacity_backoff")),
-            machine_choices=options.machine_choices,
-        )
-        return Attempt(
-            spec=spec,
-            owner=Owner(deployment_id(), ti.dag_id, ti.task_id, ti.run_id, map_index_of(ti)),
+        ti = self._ti
+        return new_attempt(
+            self._planner,
+            Owner(deployment_id(), ti.dag_id, ti.task_id, ti.run_id, map_index_of(ti)),
+            TaskStore(self._context),
             try_number=ti.try_number,
             max_tries=ti.max_tries,
-            place=lambda: self._hook.place,
-            connect=self._hook.backend_at,
-            launcher=self._planner.launcher,
-            memory=memory,
-            patience=patience,
             publish=self._publish,
             killed=lambda: self._operator.killed,
-            log=self._log,
-            count=config.count,
         )

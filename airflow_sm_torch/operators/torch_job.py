@@ -196,10 +196,10 @@ class TorchJobOperator(BaseOperator):
         self.killed = True
 
     def dry_run(self) -> None:
-        from airflow_sm_torch.operators.planning import Planner
+        from airflow_sm_torch.operators.planning import DRY_RUN_ID, Planner
 
         try:
-            Planner(self).show_plan(run_id="dry-run", map_index=-1)
+            Planner(self).show_plan(run_id=DRY_RUN_ID, map_index=-1)
         except RefusedArgumentsError as error:
             if not any(is_rendered(getattr(self, name)) for name in self.template_fields):
                 raise

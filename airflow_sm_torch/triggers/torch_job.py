@@ -17,6 +17,7 @@ from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import JobState
 from airflow_sm_torch.lifecycle.following import Follower, Wishes
 from airflow_sm_torch.lifecycle.log_reader import Bookmark
+from airflow_sm_torch.lifecycle.surroundings import Log
 from airflow_sm_torch.lifecycle.watcher import Watcher
 from airflow_sm_torch.triggers.bookmark import XComBookmark
 from airflow_sm_torch.triggers.handover import outlast_worker
@@ -71,8 +72,9 @@ class TorchJobTrigger(BaseTrigger):
         self.verify = verify
         self.botocore_config = botocore_config
         self.aws_conn_id = aws_conn_id
-        # Set by a task that runs this trigger itself.
+        # Set by whoever runs this trigger itself.
         self.bookmark: Bookmark | None = None
+        self.reporting_to: Log | None = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return "airflow_sm_torch.triggers.torch_job.TorchJobTrigger", {
@@ -92,7 +94,8 @@ class TorchJobTrigger(BaseTrigger):
             stopping=self.stopping,
             explain=self.find_cause,
         )
-        report = await Follower(self._watcher(), self._job, wishes, self.log, self._bookmark()).follow()
+        log = self.reporting_to or self.log
+        report = await Follower(self._watcher(), self._job, wishes, log, self._bookmark()).follow()
         await outlast_worker(self, started)
         yield TriggerEvent(report.model_dump(mode="json"))
 
