@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from airflow_sm_torch.operators.descriptor import dag_from_descriptor as dag_from_descriptor
     from airflow_sm_torch.operators.gate import TorchModelGateOperator as TorchModelGateOperator
     from airflow_sm_torch.operators.reaper import TorchJobReaperOperator as TorchJobReaperOperator
+    from airflow_sm_torch.operators.recipe import HyperPodRecipeOperator as HyperPodRecipeOperator
     from airflow_sm_torch.operators.sagemaker import SageMakerTorchOperator as SageMakerTorchOperator
     from airflow_sm_torch.operators.torch_job import TorchJobOperator as TorchJobOperator
     from airflow_sm_torch.sensors.sagemaker import SageMakerTorchSensor as SageMakerTorchSensor
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "JOB_STATE": "job.states",
     "FailureClass": "job.states",
+    "HyperPodRecipeOperator": "operators.recipe",
     "JobState": "job.states",
     "KubernetesTorchHook": "hooks.kubernetes",
     "LocalTorchHook": "hooks.local",

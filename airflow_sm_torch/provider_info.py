@@ -28,6 +28,12 @@ OPTIONS = {
         "all compute nodes must see it. Change it only while no job is live.",
     ),
     "helm": ("string", "helm", "The Helm program, for tasks that launch a chart."),
+    "crane": ("string", "crane", "The crane program, for tasks with image_repo."),
+    "image_builder": (
+        "string",
+        "",
+        "The program that builds Dockerfile.torchx. By default the first of docker, podman and buildah.",
+    ),
     "reaper_targets": (
         "string",
         "local:// sagemaker://aws_default",
@@ -87,6 +93,7 @@ def get_provider_info() -> dict[str, Any]:
             "operators.torch_job",
             "operators.sagemaker",
             "operators.chart",
+            "operators.recipe",
             "operators.cancel",
             "operators.reaper",
             "operators.gate",

@@ -17,6 +17,9 @@ _Directive = Annotated[
         r"--[a-z][a-z-]*(=[^\n\r\"\\]*)?", 'Write one long option of sbatch, such as "--reservation=ml".'
     ),
 ]
+_StepOption = Annotated[
+    Word, matching(r"--[a-z][a-z-]*(=.*)?", 'Write one long option of srun, such as "--mpi=pmix".')
+]
 _Mount = Annotated[
     Word, matching(r"/[^,\n]*", 'Write "/path" or "/on/the/node:/in/the/container", with no comma.')
 ]
@@ -41,6 +44,9 @@ class SlurmOptions(ClusterOptions):
     directives: Annotated[list[_Directive], one_or_many] = Field(
         [], description='More options of `sbatch`, such as `"--reservation=ml"`.'
     )
+    srun_args: Annotated[list[_StepOption], one_or_many] = Field(
+        [], description='More options of `srun`, such as `"--no-container-mount-home"`.'
+    )
     setup: Annotated[list[Text], one_or_many] = Field(
         [], description="Shell commands for the batch script to run first, such as `module load`."
     )
@@ -56,14 +62,15 @@ class SlurmOptions(ClusterOptions):
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         yield from super().conflicts(spec)
-        for directive in self.directives:
+        for argument, directive in (
+            *(("directives", each) for each in self.directives),
+            *(("srun_args", each) for each in self.srun_args),
+        ):
             # sbatch takes any start of an option's name.
             if flag := next(
                 (name for name in _CONTROLLED if name.startswith(directive.partition("=")[0])), None
             ):
-                yield Problem(
-                    "directives", directive, f"This provider controls that. Use {_CONTROLLED[flag]}."
-                )
+                yield Problem(argument, directive, f"This provider controls that. Use {_CONTROLLED[flag]}.")
         if self.auto_resume and self.exclusive is False:
             yield Problem(
                 "auto_resume", NO_VALUE, "HyperPod resumes only exclusive jobs. Drop exclusive=False."

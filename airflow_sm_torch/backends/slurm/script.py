@@ -37,7 +37,7 @@ srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" \\
 def batch_script(job: Job[SlurmOptions], name: str, runtime: str, paths: Iterable[str]) -> str:
     """`paths` are those that a container must see."""
     options = job.options
-    step = [*_step_options(job, paths), options.python or "python3", runtime]
+    step = [*_step_options(job, paths), *options.srun_args, options.python or "python3", runtime]
     body = _BODY.format(
         claim=CLAIM,
         max_run=job.spec.max_run,

@@ -1,0 +1,173 @@
+"""Resolves `${...}` with OmegaConf's grammar.
+
+The look-ups are ours: OmegaConf's have no bound on their work, and use the whole process's resolvers.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from omegaconf.errors import OmegaConfBaseException
+from omegaconf.grammar_parser import parse
+from omegaconf.grammar_visitor import GrammarVisitor
+
+from airflow_sm_torch.importers.hyperpod.documents import MISSING, MOST_CHARACTERS, Tree, at, slot
+from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.fields import DEEPEST_NESTING
+
+_Place = tuple[Any, ...]
+# Left in the text: the variables of the machine that reads the file are not the file's to take.
+ON_THE_NODE = "${oc.env:"
+LONGEST_CHAIN = 20
+_ARITHMETIC: dict[str, Callable[..., float]] = {
+    "add": lambda *numbers: sum(numbers),
+    "multiply": lambda left, right: left * right,
+    "divide_ceil": lambda left, right: math.ceil(left / right),
+    "divide_floor": lambda left, right: math.floor(left / right),
+}
+_RESOLVERS = (*_ARITHMETIC, "oc.select", "oc.env", "hydra")
+_parsed = functools.lru_cache(1024)(parse)
+
+
+class _UnresolvableError(Exception):
+    pass
+
+
+class _AbsentError(_UnresolvableError):
+    pass
+
+
+class _EchoError(Exception):
+    """The value rests on one whose problem has been noted."""
+
+
+class Resolver:
+    def __init__(self, tree: Tree, choices: Mapping[str, str | None], inner_root: str | None) -> None:
+        """A reference from below the key `inner_root` may start there."""
+        self._tree = tree
+        self._inner_root = inner_root
+        self._hydra = {"runtime": {"choices": dict(choices)}}
+        self._done: dict[_Place, Any] = {}
+        self._failed: set[_Place] = set()
+        self._chain: list[_Place] = []
+        self._room = MOST_CHARACTERS
+        self.problems: list[Problem] = []
+        # The root's keys that an interpolation has read.
+        self.variables: set[str] = set()
+
+    def resolved(self) -> Tree:
+        """A value that cannot be resolved is None, and has its problem."""
+        return dict(self._value((), self._tree))
+
+    def _value(self, place: _Place, raw: Any) -> Any:
+        if isinstance(raw, dict):
+            return {key: self._value((*place, key), item) for key, item in raw.items()}
+        if isinstance(raw, list):
+            return [self._value((*place, index), item) for index, item in enumerate(raw)]
+        if not (isinstance(raw, str) and "${" in raw):
+            return raw
+        if place not in self._done:
+            self._done[place] = self._interpolated(place, raw)
+        if place in self._failed and self._chain:
+            raise _EchoError
+        return self._done[place]
+
+    def _interpolated(self, place: _Place, text: str) -> Any:
+        if place in self._chain:
+            circle = " -> ".join(map(_dotted, [*self._chain[self._chain.index(place) :], place]))
+            raise _UnresolvableError(f"It refers to itself: {circle}. Give one of these a value.")
+        if len(self._chain) >= LONGEST_CHAIN:
+            raise _UnresolvableError(f"At most {LONGEST_CHAIN} references may lead to a value. Shorten them.")
+        visitor = GrammarVisitor(
+            # From version 2.4 on, the key is an object.
+            lambda key, memo: self._referred(place, getattr(key, "raw", key)),
+            lambda name, args, args_str: self._called(place, name, args, args_str),
+            None,
+        )
+        self._chain.append(place)
+        try:
+            return visitor.visit(_parsed(text))
+        except _EchoError:
+            pass
+        except _UnresolvableError as error:
+            self.problems.append(Problem(_dotted(place), text, str(error)))
+        except (OmegaConfBaseException, RecursionError):
+            self.problems.append(Problem(_dotted(place), NO_VALUE, "Write ${a.key} or ${resolver:a,b}."))
+        finally:
+            self._chain.pop()
+        self._failed.add(place)
+        return None
+
+    def _referred(self, origin: _Place, key: str) -> Any:
+        dots = len(key) - len(key.lstrip("."))
+        if dots > len(origin):
+            raise _AbsentError("It has more leading dots than there are levels above it. Remove some.")
+        parts = [*map(str, origin[:-dots] if dots else ()), *re.findall(r"[^.\[\]]+", key)]
+        if not dots and parts and origin[0] == self._inner_root and parts[0] in self._tree[origin[0]]:
+            parts.insert(0, origin[0])
+        place: _Place = ()
+        value: Any = self._tree
+        is_resolved = False
+        for part in parts:
+            if isinstance(value, str) and not is_resolved:
+                value, is_resolved = self._value(place, value), True
+            if (found := slot(value, part)) is None:
+                hint = suggest(part, map(str, value)) if isinstance(value, dict) and value else "Add it."
+                raise _AbsentError(f"There is no {_dotted((*place, part))}. {hint}")
+            place, value = (*place, found), value[found]
+        if value == MISSING:
+            raise _AbsentError(f"{_dotted(place)} has no value. Give it one in an override.")
+        self.variables.update(parts[:1])
+        return self._paid_for(value if is_resolved else self._value(place, value))
+
+    def _paid_for(self, value: Any, depth: int = 0) -> Any:
+        if self._room < 0:
+            raise _EchoError
+        # A key or value costs more to write out than a character does.
+        self._room -= 20 + (len(value) if isinstance(value, str) else 0)
+        if self._room < 0 or depth > DEEPEST_NESTING:
+            self._room = -1
+            raise _UnresolvableError(
+                f"Interpolations may add {MOST_CHARACTERS:,} characters and {DEEPEST_NESTING} levels in all. "
+                "Refer to less."
+            )
+        if isinstance(value, dict | list):
+            for item in (*value, *value.values()) if isinstance(value, dict) else value:
+                self._paid_for(item, depth + 1)
+        return value
+
+    def _called(self, place: _Place, name: str, values: tuple[Any, ...], texts: tuple[str, ...]) -> Any:
+        if name not in _RESOLVERS:
+            raise _UnresolvableError(f"There is no resolver {name}. {suggest(name, _RESOLVERS)}")
+        if name in _ARITHMETIC:
+            return _calculated(name, values)
+        if len(values) not in (1, 2) or not isinstance(values[0], str):
+            raise _UnresolvableError(f"Give {name} a key, and at most a default.")
+        if name == "oc.env":
+            default = [repr(values[1]) if "${" in text else text for text in texts[1:]]
+            return ON_THE_NODE + ",".join([values[0], *default]) + "}"
+        if name == "hydra":
+            if not values[0].startswith("runtime.choices."):
+                raise _UnresolvableError("Of Hydra's own values there is only runtime.choices. Write it out.")
+            return at(self._hydra, values[0])
+        try:
+            return self._referred(place, values[0])
+        except _AbsentError:
+            return values[1] if values[1:] else None
+
+
+def _calculated(name: str, values: tuple[Any, ...]) -> float:
+    try:
+        if all(isinstance(value, int | float) and abs(value) < 2**63 for value in values):
+            return _ARITHMETIC[name](*values)
+    except (TypeError, ArithmeticError):
+        pass
+    raise _UnresolvableError(f"Give {name} two numbers of up to 18 digits, and divide by no zero.")
+
+
+def _dotted(place: _Place) -> str:
+    return ".".join(map(str, place))

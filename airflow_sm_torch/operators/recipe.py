@@ -1,0 +1,186 @@
+"""The operator that runs a SageMaker HyperPod recipe."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
+from airflow_sm_torch.importers.hyperpod import import_recipe
+from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.merging import merged
+from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.operators.checking import refuse_literals
+from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, Given, TorchJobOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_sm_torch.operators.task_run import TaskRun
+
+_FILES = ("recipe", "collection", "config", "cluster_config")
+_SETTINGS = ("overrides", "role", "instance_type", "aws_conn_id", "region_name", "sagemaker_options")
+_DEFAULTS = {
+    name: each.default for name, each in inspect.signature(TorchJobOperator.__init__).parameters.items()
+}
+
+
+class HyperPodRecipeOperator(TorchJobOperator):
+    """Runs a recipe on SageMaker, Slurm or Kubernetes. docs/recipes.md says what becomes of each key.
+
+    Takes `conn_id`, `options` and the common arguments of `TorchJobOperator`, and SageMaker's options as
+    keywords. They win over the files. Relative paths start at the DAG file.
+
+    :param recipe: A recipe's file, a root or custom-script config, or a name in `collection`.
+    :param overrides: Hydra's, as a list of "key=value" or a dict.
+    :param collection: A checkout of the collection, whose root and cluster configs are then read.
+    :param config: A root config.
+    :param cluster_config: A cluster's config.
+    :param backend: By default the configs' `cluster_type`, else the first engine that can run the recipe.
+    :param role: On SageMaker, the job's IAM role.
+    :param instance_type: With or without "ml.". On SageMaker also a list, or "local".
+    :param aws_conn_id: On SageMaker, the connection; None uses the machine's own credentials.
+    :param region_name: On SageMaker. By default the connection's.
+    """
+
+    template_fields: Sequence[str] = (*TorchJobOperator.template_fields, *_FILES, *_SETTINGS)
+    _read: tuple[str, dict[str, Any]] | None = None
+
+    def __init__(
+        self,
+        *,
+        recipe: Given[os.PathLike[str]],
+        overrides: Given[Sequence[str] | Mapping[str, Any]] | None = None,
+        collection: Given[os.PathLike[str]] | None = None,
+        config: Given[os.PathLike[str]] | None = None,
+        cluster_config: Given[os.PathLike[str]] | None = None,
+        backend: Given[str] | None = None,
+        role: Given[str] | None = None,
+        instance_type: Given[Sequence[str]] | None = None,
+        aws_conn_id: Given[str] | None = "aws_default",
+        region_name: Given[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        flat = {name: kwargs.pop(name) for name in SageMakerOptions.model_fields if name in kwargs}
+        common = {name: kwargs[name] for name in COMMON_ARGUMENTS if name in kwargs and name != "inputs"}
+        refuse_literals(type(self), JobSpec, common, kwargs)
+        # What goes with what is known only once the recipe is read, as if the back end were a template.
+        super().__init__(backend="{{ recipe }}", **kwargs)
+        self._stated = frozenset(common)
+        self.backend = backend  # type: ignore[assignment]
+        self.recipe = recipe
+        self.overrides = overrides
+        self.collection = collection
+        self.config = config
+        self.cluster_config = cluster_config
+        self.role = role
+        self.instance_type = instance_type
+        self.aws_conn_id = aws_conn_id
+        self.region_name = region_name
+        self.sagemaker_options = flat
+
+    def backend_name(self) -> str:
+        return str(self._imported()["backend"])
+
+    def common_arguments(self) -> dict[str, Any]:
+        arguments = super().common_arguments()
+        stated = {
+            name: value
+            for name, value in arguments.items()
+            if value is not None and (name in self._stated or value != _DEFAULTS[name])
+        }
+        from_files = {name: value for name, value in self._imported().items() if name in COMMON_ARGUMENTS}
+        return {**arguments, **_laid_over(from_files, stated)}
+
+    def engine_options(self) -> object:
+        stated = self.options or {}
+        if not isinstance(stated, Mapping):
+            return stated
+        flat: dict[str, Any] = {}
+        if self.backend_name() == "sagemaker":
+            flat = {**self.sagemaker_options, "region_name": self.region_name}
+            if isinstance(kinds := stated.get("instance_type", self.instance_type), list | tuple):
+                flat["instance_type"] = kinds
+        elif self.backend_name() != "local" and self.aws_conn_id != "aws_default":
+            flat = {"aws_conn_id": self.aws_conn_id}
+        # These two have gone through the importer, which spells or drops them for the engine.
+        own = {name: value for name, value in stated.items() if name not in ("role", "instance_type")}
+        return _with_changes(self._imported().get("options", {}), {**flat, **own})
+
+    def connection_id(self, default: str | None) -> str | None:
+        if self.backend_name() == "sagemaker" and not self.conn_id:
+            return str(self.aws_conn_id) if self.aws_conn_id else None
+        return super().connection_id(default)
+
+    def _run(self, context: Context) -> TaskRun:
+        self._read = None
+        return super()._run(context)
+
+    def _imported(self) -> dict[str, Any]:
+        """Reads the files once for each rendering of the arguments. Their text is never rendered."""
+        rendering = repr([getattr(self, name) for name in self.template_fields])
+        if self._read is None or self._read[0] != rendering:
+            try:
+                self._read = rendering, self._import()
+            except InvalidJobError as error:
+                raise RefusedArgumentsError(*error.problems) from None
+        return self._read[1]
+
+    def _import(self) -> dict[str, Any]:
+        from airflow_sm_torch.workspace.sources import resolved
+
+        dag = self.get_dag()
+        base = Path(dag.fileloc).absolute().parent if dag else Path.cwd()
+        paths = {name: resolved(str(given), base) for name in _FILES if (given := getattr(self, name))}
+        if (file := paths.pop("recipe", None)) is None:
+            raise InvalidJobError(Problem("recipe", NO_VALUE, "Give a file, or a name in collection."))
+        options = self.options if isinstance(self.options, Mapping) else {}
+        kind = options.get("instance_type") or self.instance_type
+        stated = (
+            *(self.backend, self.image_uri, options.get("role") or self.role),
+            *(kind[0] if kind and isinstance(kind, list | tuple) else kind, self.output_path),
+        )
+        imported = import_recipe(
+            str(self.recipe) if self.collection and not os.path.isfile(file) else file,  # noqa: PTH113
+            Fallbacks(*(str(value) if value else None for value in stated)),
+            overrides=self.overrides or (),  # type: ignore[arg-type]
+            overrule=True,
+            **paths,
+        )
+        for warning in imported.warnings:
+            self.log.warning("%s", warning)
+        return imported.arguments
+
+
+def _laid_over(from_files: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
+    from airflow_sm_torch.importers.hyperpod.translation import without_macros
+
+    if stated.keys() & {"source_dir", "git_config"}:
+        from_files = merged(from_files, {"source_dir": None, "git_config": None})
+    if isinstance(secrets := stated.get("secrets"), Mapping):
+        from_files = merged(from_files, {"environment": dict.fromkeys(secrets)})
+    # The recipe's own commands fetch its code.
+    if isinstance(more := stated.get("node_setup"), list | tuple | str):
+        stated["node_setup"] = [
+            *from_files.get("node_setup", []),
+            *([more] if isinstance(more, str) else more),
+        ]
+    if from_files.get("macros") and isinstance(stated.get("environment"), Mapping) and "macros" not in stated:
+        stated["environment"] = without_macros(stated["environment"])
+    return _with_changes(from_files, stated)
+
+
+def _with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Dicts merge, and anything else replaces."""
+    result = dict(values)
+    for name, change in changes.items():
+        if isinstance(change, Mapping) and isinstance(values.get(name), Mapping):
+            result[name] = merged(values[name], change, by_name=True)
+        elif change is not None:
+            result[name] = change
+    return result
