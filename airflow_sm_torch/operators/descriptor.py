@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,13 @@ from airflow.sdk import DAG
 from airflow_sm_torch.backends.registry import BACKENDS, options_model
 from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES
 from airflow_sm_torch.importers.anubis import import_descriptor
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed
+from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed, refusal
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
+from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.operators.literals import as_literals
-from airflow_sm_torch.operators.torch_job import TorchJobOperator
+from airflow_sm_torch.operators.parsing import unknown_keywords
+from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, TorchJobOperator
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +44,17 @@ def dag_from_descriptor(
         over the file, and dicts merge. `tags` is the DAG's as a list, and the job's as a dict.
     """
     dag_file = Path(inspect.stack(0)[1].filename).absolute()
-    if not isinstance(options, Mapping | None):
-        raise InvalidJobError(Problem("options", NO_VALUE, "Give a dict."))
+    path = dag_file.parent / Path(path).expanduser()
     for_dag = _taken(keywords, _dag_keywords(keywords))
-    options = {**(options or {}), **_taken(keywords, _option_names())}
+    flat_options = _taken(keywords, _option_names())
+    if problems := list(_problems(keywords, options)):
+        raise refusal(path, problems)
+    options = {**(options or {}), **flat_options}
     if options.get("instance_type") in LOCAL_INSTANCE_TYPES:
         backend = "local"
         del options["instance_type"]
     given = {**_taken(dict(for_dag), {"schedule"}), **options, **keywords}
-    imported = import_descriptor(dag_file.parent / Path(path).expanduser(), Fallbacks(backend), given)
+    imported = import_descriptor(path, Fallbacks(backend), given)
     for warning in imported.warnings:
         log.warning("%s: %s", imported.path, warning)
 
@@ -64,6 +68,16 @@ def dag_from_descriptor(
         except InvalidJobError as error:
             raise imported.refusal(error.problems) from None
     return dag
+
+
+def _problems(keywords: Mapping[str, Any], options: object) -> Iterator[Problem]:
+    for problem in unknown_keywords(TorchJobOperator, keywords):
+        known = {*COMMON_ARGUMENTS, "conn_id", *_dag_keywords(keywords), *_option_names()}
+        yield unknown_argument(problem.argument, known)
+    if not isinstance(options, Mapping | None):
+        yield Problem("options", NO_VALUE, "Give a dict.")
+    if not isinstance(keywords.get("arguments"), list | tuple | None):
+        yield Problem("arguments", NO_VALUE, "Give a list, whose items may be templates.")
 
 
 def _taken(keywords: dict[str, Any], names: set[str]) -> dict[str, Any]:
@@ -85,7 +99,6 @@ def _arguments(imported: Imported, keywords: dict[str, Any], options: dict[str, 
     if backend == "sagemaker" and "aws_conn_id" in options:
         keywords = {"conn_id": options.pop("aws_conn_id"), **keywords}
     # They stand for ml.args, and so follow the words of the command.
-    if isinstance(keywords.get("arguments"), list | tuple):
-        keywords["arguments"] = [*own.get("arguments", ()), *keywords["arguments"]]
+    keywords["arguments"] = [*own.get("arguments", ()), *(keywords.get("arguments") or ())]
     options = merged(own.pop("options", {}), options, by_name=True)
     return placed(backend, merged(own, keywords), options, Fallbacks())

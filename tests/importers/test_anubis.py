@@ -157,6 +157,16 @@ def test_args_alone_go_to_the_images_entry_point(imported):
         imported("local", **keys)
 
 
+def test_horovod_with_args_alone_needs_to_know_the_entry_point(imported, tmp_path):
+    keys = {"hardware": HOROVOD, "ml": {"benchmark_code": None, "args": "8"}}
+    [warning] = imported(**keys).warnings
+    assert "told of no other host" in warning
+    make_tree(tmp_path, {"Dockerfile": 'FROM base\nENTRYPOINT ["/bench/start", "-v"]\n'})
+    arguments = imported(**keys).arguments
+    command = [arguments["entry_point"], *arguments["arguments"]]
+    assert (arguments["launcher"], command) == ("mpi_script", ["/bench/start", "-v", "8"])
+
+
 def test_a_server_has_its_own_machine_command_and_models(imported):
     env = {
         **SERVER["env"],
@@ -221,6 +231,10 @@ def test_what_anubis_would_refuse_for_no_good_reason_is_a_warning(imported):
         ),
         ({"hardware": {"strategy": "client_server"}}, "former name. Write 'inference'."),
         ({"hardware": {"strategy": ["a"]}}, "hardware.strategy: There is no such choice."),
+        (
+            {"hardware": INFERENCE, "server": {**SERVER, "env": {**SERVER["env"], "start_command": ""}}},
+            "server.env.start_command is ''. A server cannot start by its image's own entry point.",
+        ),
         ({"hardware": INFERENCE}, "server: The inference strategy needs it."),
         ({"hardware": INFERENCE, "server": SERVER, "info": ON_SAGEMAKER}, "back end kubernetes or local."),
         ({"hardware": {"instance_type": "p3.9xlarge"}}, "is 'p3.9xlarge'. Its GPUs are not known. Did you"),
@@ -257,6 +271,7 @@ def test_a_fault_is_named_by_file_key_value_and_fix(imported, tmp_path, keys, wo
         imported(**keys)
     assert str(caught.value).startswith(f"{tmp_path / 'bench.toml'}: ")
     assert words in str(caught.value)
+    assert not str(caught.value).endswith(("?.", ".."))
 
 
 def test_faults_are_reported_together(imported):

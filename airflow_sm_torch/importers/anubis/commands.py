@@ -5,12 +5,16 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from airflow_sm_torch.importers.anubis.data import SCRIPTS_FOLDER, TRIAL_SCRIPTS_FOLDER
 from airflow_sm_torch.importers.anubis.schema import ServerEnv
 from airflow_sm_torch.importers.anubis.work import Import
+from airflow_sm_torch.importers.reading import read_text
 from airflow_sm_torch.job.errors import NO_VALUE
 
 SCRIPTS_VARIABLE = "BAI_SCRIPTS_PATH"
@@ -41,6 +45,9 @@ def environment_of(work: Import, variables: Mapping[str, str]) -> dict[str, str]
 def server_command(work: Import, env: ServerEnv, environment: Mapping[str, str]) -> list[str]:
     words = _words(work, "server.env.start_command", env.start_command)
     words += _words(work, "server.env.start_command_args", env.start_command_args)
+    if not (env.start_command + env.start_command_args).strip():
+        fix = "A server cannot start by its image's own entry point. Name that program."
+        work.refuse("server.env.start_command", env.start_command, fix)
     return [expanded(word, environment) for word in words]
 
 
@@ -52,13 +59,17 @@ def program_of(work: Import, environment: Mapping[str, str]) -> dict[str, Any]:
     args = "" if work.gives("arguments") else ml.args.strip()
     launcher = _mpi_launcher(work, code) if is_mpi else "plain"
     if not code or work.gives("entry_point"):
-        if not work.gives("entry_point"):
-            launcher = _by_the_image(work, is_mpi)
         words = [expanded(word, environment) for word in _words(work, "ml.args", args)]
-        return {"launcher": launcher, "arguments": words}
+        if work.gives("entry_point"):
+            return {"launcher": launcher, "arguments": words}
+        if is_mpi and (entry := _entry_point_in_dockerfile(work)):
+            return {"launcher": launcher, "entry_point": entry[0], "arguments": [*entry[1:], *words]}
+        return {"launcher": _by_the_image(work, is_mpi), "arguments": words}
 
     files, prelude = _scripts(work, f"{code} {args}")
-    if work.backend == "local" and not (prelude or work.gives("source_dir", "git_config")):
+    if work.backend == "local" and not (
+        prelude or work.gives("source_dir", "git_config", "container_engine")
+    ):
         files = _for_a_trial(work.folder, code)
     known = _variables(work, environment, has_scripts=bool(prelude))
     if (is_mpi or descriptor.is_for_sagemaker) and _SHELL_SYNTAX.search(script := f"{code} {args}".strip()):
@@ -89,6 +100,16 @@ def _mpi_launcher(work: Import, code: str) -> str:
     return "mpi_script" if has_its_own or _CALLS_MPI.search(code) else "mpirun"
 
 
+def _entry_point_in_dockerfile(work: Import) -> list[str]:
+    """Only the runtime can give mpirun its hosts, and it cannot see the entry point that it has replaced."""
+    with suppress(ValueError, IndexError):
+        line = re.findall(r"(?im)^ENTRYPOINT +(.*)", read_text(work.folder / "Dockerfile"))[-1]
+        words = TypeAdapter(list[str]).validate_json(line)
+        work.warnings.append(f"ml.benchmark_code is missing. The Dockerfile's ENTRYPOINT is run: {words[0]}")
+        return words
+    return []
+
+
 def _by_the_image(work: Import, is_mpi: bool) -> str:
     if work.backend == "local":
         fix = "A local trial cannot start the image's own entry point. Add it, or give entry_point."
@@ -109,7 +130,7 @@ def _scripts(work: Import, command: str) -> tuple[dict[str, Any], str]:
     """The arguments that ship the user's scripts, and the shell's words that say where they are."""
     files: dict[str, Any] = {}
     if work.descriptor.ml.script and not work.gives("source_dir", "git_config"):
-        place = f'"$SM_MODULE_DIR"/{TRIAL_SCRIPTS_FOLDER}' if work.backend == "local" else SCRIPTS_FOLDER
+        place = f'"$PWD"/{TRIAL_SCRIPTS_FOLDER}' if work.backend == "local" else SCRIPTS_FOLDER
     elif work.descriptor.ml.script or SCRIPTS_VARIABLE in command:
         place = '"$SM_MODULE_DIR"'
         if not work.gives("source_dir", "git_config", "dependencies"):

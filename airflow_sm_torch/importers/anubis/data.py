@@ -9,7 +9,8 @@ from airflow_sm_torch.importers.anubis.schema import Source
 from airflow_sm_torch.importers.anubis.work import Import
 from airflow_sm_torch.job.errors import NO_VALUE
 
-SCRIPTS_FOLDER = "/bai/scripts"
+ANUBIS_FOLDER = "/bai"
+SCRIPTS_FOLDER = f"{ANUBIS_FOLDER}/scripts"
 # A trial must not write to this machine's root.
 TRIAL_SCRIPTS_FOLDER = "bai-scripts"
 _SCRIPTS_CHANNEL = "bai-scripts"

@@ -111,7 +111,10 @@ def _name(path: Path, descriptor: Descriptor) -> str:
 def _options(work: Import, instance_type: Any) -> dict[str, Any]:
     descriptor = work.descriptor
     if work.backend == "kubernetes":
-        return machines.pod_options(work, descriptor.hardware, descriptor.env, instance_type)
+        pod = machines.pod_options(work, descriptor.hardware, descriptor.env, instance_type)
+        # So that the image's user need not be root to put the scripts there.
+        room = {data.ANUBIS_FOLDER: {"emptyDir": {}}}
+        return {**pod, "volumes": room if descriptor.ml.script else None}
     if work.backend == "local":
         return {}
     return {

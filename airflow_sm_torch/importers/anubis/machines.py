@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
-from airflow_sm_torch.importers.anubis.schema import ONE_PER_GPU, Distributed, Env, Machine
+from airflow_sm_torch.importers.anubis.schema import ANY_MACHINE, ONE_PER_GPU, Distributed, Env, Machine
 from airflow_sm_torch.importers.anubis.work import Import
 from airflow_sm_torch.job.errors import suggest
 from airflow_sm_torch.runtime.instances import HARDWARE, Hardware, ec2_name
@@ -85,7 +85,7 @@ def pod_options(work: Import, machine: Machine, env: Env, instance_type: Any) ->
     if env.privileged:
         pod["spec"] = {"containers": [{"name": CONTAINER, "securityContext": {"privileged": True}}]}
     return {
-        "instance_type": instance_type,
+        "instance_type": None if instance_type == ANY_MACHINE else instance_type,
         # Anubis asks for none, and a cluster without EFA's device plugin would never place the pod.
         "efa": 0 if HARDWARE.get(ec2_name(str(instance_type)), Hardware()).efa else None,
         "node_selector": selector,

@@ -115,10 +115,14 @@ def _as_problem(fault: ErrorDetails) -> Problem:
         return Problem(_key(place), NO_VALUE, "It is required. Add it.")
     if kind == "extra_forbidden":
         return Problem(_key(place), NO_VALUE, f"No such key. {suggest(str(place[-1]), _keys_in(place[:-1]))}")
-    said = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".")
+    said = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should")
     # A variable may hold a secret, and so may a table.
     is_hidden = isinstance(value, dict | list) or "[key]" in place or {"vars", "hyper_params"} & set(place)
-    return Problem(_key(place), NO_VALUE if is_hidden else value, _BY_TYPE.get(kind, f"{said}."))
+    return Problem(
+        _key(place),
+        NO_VALUE if is_hidden else value,
+        _BY_TYPE.get(kind, said if kind == "value_error" else f"{said}."),
+    )
 
 
 def _key(place: Sequence[str | int]) -> str:

@@ -18,6 +18,8 @@ from airflow_sm_torch.job.fields import (
 
 ONE_PER_GPU = "gpus"
 SINGLE_RUN = "single_run"
+# The type of the nodes in a cluster on one's own machine.
+ANY_MACHINE = "local"
 _LABEL = r"(?=.{1,63}$)([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
 _LABEL_FIX = (
     "Use up to 63 letters, digits, dots, hyphens and underscores, with a letter or digit at each end."
@@ -64,7 +66,10 @@ _Count = Annotated[int, Field(ge=1)]
 _Port = Annotated[_Count, Field(le=65535)]
 _Label = Annotated[str, matching(_LABEL, _LABEL_FIX)]
 _InstanceType = Annotated[
-    str, matching(r"(ml\.)?[a-z0-9-]+\.[a-z0-9-]+", 'Give a type in lower case, such as "g5.12xlarge".')
+    str,
+    matching(
+        rf"{ANY_MACHINE}|(ml\.)?[a-z0-9-]+\.[a-z0-9-]+", 'Give a type in lower case, such as "g5.12xlarge".'
+    ),
 ]
 
 
@@ -170,7 +175,7 @@ class Probe(Section):
 
 class ServerEnv(Env):
     ports: Annotated[list[_Port], Field(min_length=1)]
-    start_command: _Filled
+    start_command: _Text
     start_command_args: _Text = ""
     readiness_probe: Probe | None = None
 
