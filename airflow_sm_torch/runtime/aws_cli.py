@@ -20,6 +20,10 @@ class AwsCli:
         self._children = children
         self._console = console
 
+    @property
+    def program(self) -> str | None:
+        return shutil.which("aws", path=self._environment.get("PATH"))
+
     def run(self, doing: str, *arguments: str) -> str:
         """Return what it has printed. ``doing`` completes "Cannot ..."."""
         printed: list[bytes] = []
@@ -38,7 +42,7 @@ class AwsCli:
         ), output
 
     def _command(self, doing: str, arguments: tuple[str, ...]) -> list[str]:
-        program = shutil.which("aws", path=self._environment.get("PATH"))
+        program = self.program
         if program is None:
             raise SetupError(
                 f"Cannot {doing} without the AWS CLI. Put it on the nodes, or awscli in requirements."

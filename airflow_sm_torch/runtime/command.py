@@ -5,18 +5,31 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, NamedTuple
 
 from .console import Console
 from .environment import LONGEST_STRING_BYTES
 from .errors import SetupError
 from .job import Job
 
+_PYTHON_NAMES = ("python", "python3")
+
+
+class Command(NamedTuple):
+    # As bytes, so that the node's locale cannot change an argument.
+    words: list[bytes]
+    folder: Path
+    # Whether it is the job's own interpreter, which can tell of an exception.
+    is_python: bool
+
+
+def working_folder(job: Job, code: Path) -> Path:
+    return code if job.has_code or job.launcher == "torchrun" else Path.cwd()
+
 
 def rank_command(
     job: Job, code: Path, python: str, environment: Mapping[str, str], console: Console
-) -> list[bytes]:
-    """Return the command, as bytes, so that the node's locale cannot change an argument."""
+) -> Command:
     arguments = [argument.encode(errors="surrogateescape") for argument in job.argv]
     for position, argument in enumerate(arguments, start=1):
         if b"\0" in argument:
@@ -26,21 +39,24 @@ def rank_command(
                 f"Argument {position} has {len(argument):,} bytes, and Linux allows "
                 f"{LONGEST_STRING_BYTES:,}. Pass it in a file."
             )
-    return [*map(os.fsencode, _program(job, code, python, environment["PATH"], console)), *arguments]
+    program = _program(job, code, python, environment["PATH"], console)
+    is_python = program[0] == python or Path(program[0]) in map(Path(python).with_name, _PYTHON_NAMES)
+    return Command([*map(os.fsencode, program), *arguments], working_folder(job, code), is_python)
 
 
 def _program(job: Job, code: Path, python: str, search_path: str, console: Console) -> list[str]:
     if job.module is not None:
         return [python, "-u", "-m", job.module]
-    path = code / job.entry_point
-    if not path.is_file():
-        installed = None if job.is_python else shutil.which(job.entry_point, path=search_path)
+    name, folder = job.entry_point, working_folder(job, code)
+    path = next((place / name for place in (code, folder) if (place / name).is_file()), None)
+    if path is None:
+        # An image may have only one of Python's names.
+        installed = shutil.which(name, path=search_path) or (name in _PYTHON_NAMES and python)
         if installed:
             return [installed]
-        names = ", ".join(sorted(entry.name for entry in code.iterdir())[:20]) or "nothing"
-        raise SetupError(f"The entry point {job.entry_point} is not in the job's code, which holds: {names}.")
-    if job.is_python:
-        return [python, "-u", job.entry_point]
+        raise SetupError(f"The entry point {name} is {_where_not(job, code, folder)}.")
+    if name.endswith(".py"):
+        return [python, "-u", name if path == folder / name else str(path)]
 
     with path.open("rb") as file:
         first_line = file.readline(4096)
@@ -56,3 +72,12 @@ def _program(job: Job, code: Path, python: str, search_path: str, console: Conso
     # The interpreter is named outright, so the script needs no run bit.
     interpreter = os.fsdecode(first_line[2:]).strip().split(maxsplit=1) if has_shebang else []
     return [*(interpreter or [shutil.which("bash", path=search_path) or "/bin/sh"]), str(path)]
+
+
+def _where_not(job: Job, code: Path, folder: Path) -> str:
+    if Path(job.entry_point).is_absolute():
+        return "no file on this node. Correct the path, or take an image that has it"
+    names = ", ".join(sorted(entry.name for entry in folder.iterdir())[:20]) or "nothing"
+    on_path = "" if job.launcher == "torchrun" or "/" in job.entry_point else "not on PATH, and "
+    place = "the job's code" if folder == code else f"the working folder {folder}"
+    return f"{on_path}not in {place}, which holds: {names}"

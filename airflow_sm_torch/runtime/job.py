@@ -49,6 +49,10 @@ class Job(NamedTuple):
     name: str
     id: str
     entry_point: str
+    launcher: str
+    has_code: bool
+    node_setup: list[str]
+    downloads: list[dict[str, Any]]
     argv: list[str]
     hyperparameters: dict[str, Any]
     environment: dict[str, str]
@@ -89,10 +93,6 @@ class Job(NamedTuple):
         """The module's name, if the entry point is ``-m module``."""
         return self.entry_point[3:].strip() if self.entry_point.startswith("-m ") else None
 
-    @property
-    def is_python(self) -> bool:
-        return self.module is not None or self.entry_point.endswith(".py")
-
 
 def read_json_object(path: Path) -> dict[str, Any]:
     try:
@@ -118,6 +118,10 @@ def load_job(path: Path) -> Job:
             name=fields["job_name"],
             id=fields["job_id"],
             entry_point=fields["entry_point"],
+            launcher=fields.get("launcher", "torchrun"),
+            has_code=fields.get("has_code", True),
+            node_setup=fields.get("node_setup", []),
+            downloads=fields.get("downloads", []),
             argv=fields.get("argv", []),
             hyperparameters=fields.get("hyperparameters", {}),
             environment=fields.get("environment", {}),

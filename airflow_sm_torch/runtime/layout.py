@@ -6,11 +6,12 @@ import os
 from pathlib import Path
 
 ROOT_VARIABLE = "SAGEMAKER_BASE_DIR"
+_STANDARD_ROOT = Path("/opt/ml")
 
 
 class Layout:
     def __init__(self) -> None:
-        self.root = Path(os.environ.get(ROOT_VARIABLE) or "/opt/ml").absolute()
+        self.root = Path(os.environ.get(ROOT_VARIABLE) or _STANDARD_ROOT).absolute()
         self.code = self.root / "code"
         self.model = self.root / "model"
         self.input = self.root / "input"
@@ -20,8 +21,14 @@ class Layout:
         self.output_data = self.output / "data"
         self.output_intermediate = self.output / "intermediate"
         self.failure_file = self.output / "failure"
-        self.virtual_environment = self.root / "sm-torch" / "venv"
-        self.torchrun = self.root / "sm-torch" / "torchrun"
+        self.own = self.root / "sm-torch"
+        self.virtual_environment = self.own / "venv"
+        self.torchrun = self.own / "torchrun"
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the node has a container to itself, as only then it has the standard root."""
+        return self.root == _STANDARD_ROOT
 
     def prepare(self, checkpoint_dir: str) -> None:
         """Create the folders that a job writes to, and drop an earlier attempt's failure file."""

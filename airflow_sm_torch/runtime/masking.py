@@ -28,6 +28,12 @@ class Masker:
         ]
         return cls([*secrets, *job.secret_arguments])
 
+    def joined(self, other: Masker) -> Masker:
+        both = Masker()
+        both._spellings = sorted({*self._spellings, *other._spellings}, key=len, reverse=True)
+        both.longest = max(self.longest, other.longest)
+        return both
+
     def mask(self, data: bytes) -> bytes:
         for spelling in self._spellings:
             data = data.replace(spelling, b"***")

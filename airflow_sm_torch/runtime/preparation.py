@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 from . import bundle, macros, nodes, references, requirements
 from .aws_cli import AwsCli
 from .channels import Channels
-from .command import rank_command
+from .command import rank_command, working_folder
 from .console import Console
 from .environment import Resources, job_environment, prepend_path, tool_environment
 from .job import Job, load_job
+from .launcher import Prepared
 from .layout import Layout
 from .masking import Masker
 from .processes import Children
 from .storage import Storage
 
-
-class Prepared(NamedTuple):
-    job: Job
-    nodes: nodes.Nodes
-    resources: Resources
-    environment: dict[str, str]
-    python: str
-    command: list[bytes]
+_URLLIB_SETTING = re.compile(r"(?i)(https?|ftp|no)_proxy|SSL_CERT_(FILE|DIR)")
 
 
 class Preparation:
@@ -34,7 +29,8 @@ class Preparation:
         self._layout = layout
         self._children = children
         self._console = console
-        self.channels = Channels(layout, console)
+        self._channels = Channels(layout, console)
+        self._downloads = contextlib.ExitStack()
         self.storage: Storage | None = None
 
     def prepare(self, job_file: Path) -> Prepared:
@@ -47,6 +43,12 @@ class Preparation:
         job = self._with_secrets(job, references.from_files(job.secrets))
         self._place_code(job, job_file.absolute().parent, self._aws(job, sys.executable))
         resources = Resources.find(job, members)
+        unread = job.secrets
+        if job.node_setup:
+            aws = self._aws(job, sys.executable)
+            if aws.program:  # A command may need one, to clone.
+                job, unread = self._with_secrets(job, references.from_secrets_manager(unread, aws)), {}
+            job = self._set_up(job, members, resources)
 
         python = sys.executable
         pip_arguments = requirements.pip_arguments(job.requirements, layout.code)
@@ -55,13 +57,47 @@ class Preparation:
             python = requirements.install(pip_arguments, layout, environment, self._children, console)
 
         # After pip, which may bring the CLI.
-        job = self._with_secrets(job, references.from_secrets_manager(job.secrets, self._aws(job, python)))
+        job = self._with_secrets(job, references.from_secrets_manager(unread, self._aws(job, python)))
         if self.storage:
             self.storage.bring_inputs(self._aws(job, python))
-        environment = job_environment(job, layout, members, resources, self.channels.prepare(job), console)
+        channels = self._channels.prepare(job)
+        if job.downloads:
+            self._download(job, channels)
+        environment = job_environment(job, layout, members, resources, channels, console)
         _put_on_path(python, environment)
         command = rank_command(job, layout.code, python, environment, console)
-        return Prepared(job, members, resources, environment, python, command)
+        return Prepared(job, job_file.absolute(), layout, members, resources, environment, python, command)
+
+    def clean_up(self) -> None:
+        self._downloads.close()
+        self._channels.clean_up()
+
+    def _set_up(self, job: Job, members: nodes.Nodes, resources: Resources) -> Job:
+        from . import node_setup
+
+        environment = job_environment(job, self._layout, members, resources, {}, self._console)
+        _put_on_path(sys.executable, environment)
+        changes = node_setup.run(job.node_setup, self._layout, environment, self._children, self._console)
+        for name in changes:
+            if changes[name] is None:
+                os.environ.pop(name, None)
+        variables = {**job.environment, **changes}
+        job = job._replace(environment={name: text for name, text in variables.items() if text is not None})
+        return self._with_secrets(job, {})
+
+    def _download(self, job: Job, channels: dict[str, Path]) -> None:
+        from . import downloads, links
+
+        layout = self._layout
+        # urllib reads these from this process's own environment.
+        settings = {name: text for name, text in job.environment.items() if _URLLIB_SETTING.fullmatch(name)}
+        os.environ.update(settings)
+        # The same path on every node, because nodes that share a file system share the links.
+        scratch = Path(job.scratch_dir)
+        if not scratch.is_absolute():
+            scratch = layout.root if layout.is_private else layout.root.parent
+        store, folder = scratch / links.store_name(job.name), working_folder(job, layout.code)
+        self._downloads.enter_context(downloads.placed(job.downloads, store, folder, channels, self._console))
 
     def _place_code(self, job: Job, job_folder: Path, aws: AwsCli) -> None:
         layout = self._layout
@@ -74,7 +110,8 @@ class Preparation:
 
     def _with_secrets(self, job: Job, values: dict[str, str]) -> Job:
         job = job._replace(environment={**job.environment, **values})
-        self._console.masker = Masker.for_job(job)
+        # Joined, because node_setup may have replaced a secret that is still one.
+        self._console.masker = self._console.masker.joined(Masker.for_job(job))
         return job
 
     def _aws(self, job: Job, python: str) -> AwsCli:

@@ -13,7 +13,7 @@ from .console import Console
 from .environment import as_regrouped, prepend_path
 from .errors import SetupError
 from .failure import Failure, describe_exception, describe_exit
-from .job import Job
+from .launcher import Prepared
 from .output import Output, Pipe
 from .processes import Children, signal_group
 from .rank_hook import sitecustomize
@@ -57,19 +57,14 @@ class _Notes(Pipe):
 
 
 class Rank:
-    def __init__(
-        self,
-        job: Job,
-        host: str,
-        slot: Slot,
-        command: list[bytes],
-        code: Path,
-        children: Children,
-        console: Console,
-    ) -> None:
-        self.number = int(slot.environment["RANK"])
-        self._name = f"Rank {self.number} on {host}"
-        self._is_python = job.is_python
+    def __init__(self, node: Prepared, slot: Slot, children: Children, console: Console) -> None:
+        job, host, command = node.job, node.nodes.current_host, node.command
+        # A command that starts ranks of its own has no number. It stands for the first.
+        self.number = int(slot.environment.get("RANK", 0))
+        self._name = (
+            f"Rank {self.number} on {host}" if "RANK" in slot.environment else f"The command on {host}"
+        )
+        self._is_python = command.is_python
         self._notes = _Notes()
         self._console = console
         self._children = children
@@ -84,17 +79,17 @@ class Rank:
         environment = dict(slot.environment)
         if job.regroups:
             environment.update(as_regrouped(environment))
-        prepend_path(environment, "PYTHONPATH", code)
-        if job.is_python:
+        prepend_path(environment, "PYTHONPATH", node.layout.code)
+        if command.is_python:
             prepend_path(environment, "PYTHONPATH", Path(sitecustomize.__file__).absolute().parent)
             environment[sitecustomize.DESCRIPTOR_VARIABLE] = str(self._notes.write_end)
         try:
             self._process = children.start(
-                command,
-                folder=code,
+                command.words,
+                folder=command.folder,
                 environment=environment,
                 output=self.output,
-                pass_fds=[self._notes.write_end] if job.is_python else [],
+                pass_fds=[self._notes.write_end] if command.is_python else [],
                 cpus=slot.cpus,
             )
         except OSError as error:

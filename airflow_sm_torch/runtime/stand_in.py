@@ -13,26 +13,31 @@ import os
 import select
 import socket
 import sys
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 _STDIN = 0
 
 
 class Slot(NamedTuple):
-    """What torchrun gave one rank. Closing the connection lets its stand-in exit with code 0."""
+    """What the launcher gave one rank. Closing the connection lets its stand-in exit with code 0."""
 
     environment: dict[str, str]
-    cpus: list[int]
-    connection: socket.socket
+    cpus: Sequence[int] = ()
+    connection: socket.socket | None = None
 
     @property
     def is_revoked(self) -> bool:
         """Whether torchrun has ended the stand-in, which says nothing more while it lives."""
-        return bool(select.select([self.connection], [], [], 0)[0])
+        return bool(self.connection and select.select([self.connection], [], [], 0)[0])
+
+    def release(self) -> None:
+        if self.connection:
+            self.connection.close()
 
     def fail(self) -> None:
-        with self.connection, contextlib.suppress(OSError):
-            self.connection.sendall(b"!")
+        if self.connection:
+            with self.connection, contextlib.suppress(OSError):
+                self.connection.sendall(b"!")
 
 
 def stand_in() -> None:

@@ -14,6 +14,7 @@ from .console import Console
 from .entry import STOP_SIGNALS
 from .errors import SetupError, Stopped
 from .failure import Failure
+from .launcher import Launcher
 from .layout import Layout
 from .preparation import Preparation
 from .processes import Children, adopt_orphans, signal_on_parent_death
@@ -38,6 +39,7 @@ class Supervisor:
         self._reporter = Reporter(layout, host, self._console)
         self._children = Children(after_each_wait=self._tick)
         self._preparation = Preparation(layout, self._children, self._console)
+        self._launcher: Launcher | None = None
         self._ranks: list[Rank] = []
         self._stop_interrupts = True
         self._stop_requested = False
@@ -56,6 +58,8 @@ class Supervisor:
         except Exception as error:
             failure = self._setup_failure(error)
         self._children.kill_all()
+        if self._launcher:
+            self._launcher.close()
         if failure and self._preparation.storage:
             self._reporter.report(failure)  # Now, because the engine may not wait for the upload.
         unsaved = self._save_results()
@@ -64,7 +68,7 @@ class Supervisor:
         if failure:
             self._reporter.report(failure)
         self._give_way(failure)
-        self._preparation.channels.clean_up()
+        self._preparation.clean_up()
         if self._stop_requested:
             return STOPPED_EXIT_CODE
         return failure.node_exit_code if failure else 0
@@ -101,28 +105,30 @@ class Supervisor:
 
     def _train(self, job_file: Path) -> Failure | None:
         console, children = self._console, self._children
-        job, members, resources, environment, python, command = self._preparation.prepare(job_file)
+        node = self._preparation.prepare(job_file)
+        job, members, processes = node.job, node.nodes, node.resources.processes
         nodes.wait_for_names(
             [job.master_address] if job.master_address else members.hosts, job.peer_timeout, console
         )
+        how = f"{processes} {'process' if processes == 1 else 'processes'}"
         console.info(
             f"Starting {job.entry_point} on {self._host}: node {members.node_rank} of {len(members.hosts)}, "
-            f"{resources.processes} {'process' if resources.processes == 1 else 'processes'}."
+            f"{how if job.launcher == 'torchrun' else f'launcher {job.launcher}'}."
         )
         if job.log_level > logging.INFO:
             # A job whose log stays empty is taken to have no last lines worth waiting for.
             console.write(messages.render("start").encode() + b"\n")
-        layout, failure = self._layout, None
-        torchrun = Torchrun(job, members, resources.processes, python, environment, layout, children, console)
+        failure = None
+        launcher = self._launcher = _launcher_class(job.launcher)(node, children, console)
         while True:
-            slots = torchrun.rendezvous()
-            if not slots:
-                own = torchrun.failure()
+            slots = launcher.rendezvous()
+            if slots is None:
+                own = launcher.failure()
                 return own and (failure or own)
             self._stop_interrupts = False
-            ranks = [Rank(job, self._host, slot, command, layout.code, children, console) for slot in slots]
+            ranks = [Rank(node, slot, children, console) for slot in slots]
             self._ranks = sorted(ranks, key=lambda rank: rank.number)
-            training = Training(ranks, torchrun, children, self._reporter, console)
+            training = Training(ranks, launcher, children, self._reporter, console)
             failure = training.run(lambda: self._stop_requested)
             self._stop_interrupts = training.goes_on
             if self._stop_requested or not training.goes_on:
@@ -167,3 +173,12 @@ class Supervisor:
         else:
             reason, detail = f"{type(error).__name__}: {error}", traceback.format_exc()
         return Failure(f"Set-up on {self._host} failed: {reason}", time.time(), detail=detail)
+
+
+def _launcher_class(name: str) -> type[Launcher]:
+    """Imports late, because most jobs need only torchrun."""
+    if name == "torchrun":
+        return Torchrun
+    if name == "plain":
+        return Launcher
+    raise SetupError(f"This runtime has no launcher {name!r}.")

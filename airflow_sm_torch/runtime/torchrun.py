@@ -6,16 +6,15 @@ import os
 import socket
 import sys
 from pathlib import Path
-from typing import Mapping
 
 from .console import Console
 from .entry import STAND_IN_ARGUMENT
 from .failure import Failure, describe_exit
 from .job import Job
-from .layout import Layout
+from .launcher import Launcher, Prepared
 from .nodes import ADDRESS_VARIABLE, STORE_VARIABLE, Nodes
 from .output import Output
-from .processes import Children
+from .processes import Children, Readable
 from .stand_in import Slot, receive_slot
 
 _SHORTEST_RENDEZVOUS_TIMEOUT_SECONDS = 600
@@ -23,26 +22,16 @@ _SHORTEST_RENDEZVOUS_TIMEOUT_SECONDS = 600
 _LAST_CALL_SECONDS = 10
 
 
-class Torchrun:
-    def __init__(
-        self,
-        job: Job,
-        nodes: Nodes,
-        processes: int,
-        python: str,
-        environment: Mapping[str, str],
-        layout: Layout,
-        children: Children,
-        console: Console,
-    ) -> None:
-        self._host = nodes.current_host
+class Torchrun(Launcher):
+    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+        super().__init__(node, children, console)
+        job, nodes, python, layout = node.job, node.nodes, node.python, node.layout
+        environment, processes = node.environment, node.resources.processes
         self._job = job
-        self._processes = processes
-        self._children = children
         self._slots: list[Slot] = []
         self._listener, caller = socket.socketpair(type=socket.SOCK_DGRAM)
         self._listener.setblocking(False)
-        self.output = Output(console.masker, forward=None)
+        self._output = Output(console.masker, forward=None)
         zipapp = str(Path(sys.argv[0]).absolute()).replace("$", "$$")  # torchrun expands ${...}.
         # Options are spelled with underscores, which every version of torch takes.
         command = [
@@ -65,13 +54,21 @@ class Torchrun:
                 command,
                 folder=layout.torchrun,
                 environment=environment,
-                output=self.output,
+                output=self._output,
                 stdin=caller.fileno(),
             )
 
     @property
+    def sources(self) -> list[Readable]:
+        return [self._output] if self._output.is_open else []
+
+    @property
     def has_ended(self) -> bool:
         return self._process.returncode is not None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.has_ended and not self._is_released
 
     @property
     def is_regrouping(self) -> bool:
@@ -83,25 +80,26 @@ class Torchrun:
         used = int(self._slots[0].environment.get("TORCHELASTIC_RESTART_COUNT", 0))
         return used < self._job.max_restarts
 
-    def rendezvous(self) -> list[Slot]:
-        """Block until all nodes have met. Return this node's slots, or none if torchrun failed."""
-        while len(self._slots) < self._processes:
+    def update(self) -> None:
+        self._output.drain()
+
+    def rendezvous(self) -> list[Slot] | None:
+        while len(self._slots) < self._node.resources.processes:
             slot = receive_slot(self._listener)
             if slot:
                 self._slots = [each for each in (*self._slots, slot) if not each.is_revoked]
             elif self.has_ended:
-                return []
+                return None
             else:
-                self._children.wait(
-                    [self._listener, self.output] if self.output.is_open else [self._listener]
-                )
-                self.output.drain()
+                self._children.wait([self._listener, *self.sources])
+                self.update()
         return sorted(self._slots, key=lambda slot: int(slot.environment["RANK"]))
 
     def release(self) -> None:
         """Tell torchrun that this node has succeeded. It ends once the other nodes have, too."""
+        super().release()
         for slot in self._slots:
-            slot.connection.close()
+            slot.release()
         self._slots = []
 
     def start_over(self) -> None:
@@ -111,10 +109,15 @@ class Torchrun:
         self._slots = []
 
     def failure(self) -> Failure | None:
-        self.output.finish()
+        self._output.finish()
         if self._job.min_nodes and self._process.returncode == 0:
             return None  # The others had finished before this node could join.
-        return describe_exit(f"torchrun on {self._host}", None, self._process.returncode, self.output.tail())
+        return describe_exit(
+            f"torchrun on {self._node.nodes.current_host}",
+            None,
+            self._process.returncode,
+            self._output.tail(),
+        )
 
 
 def _rendezvous_options(job: Job, nodes: Nodes) -> list[str]:

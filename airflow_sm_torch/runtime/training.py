@@ -7,10 +7,10 @@ from typing import Callable
 
 from .console import Console
 from .failure import Failure
+from .launcher import Launcher
 from .processes import Children
 from .rank import Rank
 from .report import Reporter
-from .torchrun import Torchrun
 
 # Lets a rank that has raised finish its clean-up and print its traceback.
 _SETTLE_SECONDS = 2
@@ -18,48 +18,58 @@ _SETTLE_SECONDS = 2
 _LINGER_SECONDS = 5
 # What torchrun allows the other ranks after a failure.
 _GRACE_SECONDS = 30
+# How long a stopped node stays for the ranks of others. It has its own results to save.
+_STAND_BY_SECONDS = 60
 
 
 class Training:
     def __init__(
-        self, ranks: list[Rank], torchrun: Torchrun, children: Children, reporter: Reporter, console: Console
+        self, ranks: list[Rank], launcher: Launcher, children: Children, reporter: Reporter, console: Console
     ) -> None:
         self._ranks = ranks
-        self._torchrun = torchrun
+        self._launcher = launcher
         self._children = children
         self._reporter = reporter
         self._console = console
-        self._torchrun_failure: Failure | None = None
-        # Whether torchrun will give out new slots.
+        self._launcher_failure: Failure | None = None
+        # Whether the launcher will give out new slots.
         self.goes_on = False
 
     def run(self, stop_requested: Callable[[], bool]) -> Failure | None:
         """Block until the node is done. Return the failure that came first, if there was one."""
-        torchrun = self._torchrun
+        launcher = self._launcher
         self._wait_until(
-            lambda: stop_requested() or self._has_failed() or self._all_ended() or torchrun.is_regrouping
+            lambda: stop_requested() or self._has_failed() or self._all_ended() or launcher.is_regrouping
         )
-        if self._torchrun.has_ended and not stop_requested():
-            self._torchrun_failure = self._torchrun.failure()
+        if not (stop_requested() or self._has_failed() or launcher.is_regrouping):
+            launcher.release()
+            self._wait_until(lambda: stop_requested() or launcher.has_ended)
+        if launcher.has_failed and not stop_requested():
+            self._launcher_failure = launcher.failure()
 
         if self._has_failed():
             failed_at = time.monotonic()
             self._wait_until(lambda: stop_requested() or self._cause_is_settled(time.monotonic() - failed_at))
-        if not (stop_requested() or torchrun.has_ended):
-            self.goes_on = torchrun.is_regrouping or (self._has_failed() and torchrun.has_restarts_left)
+        if stop_requested() and self._launcher_failure and self._launcher_failure.secondary:
+            self._launcher_failure = None  # The stop only reached another node first.
+        if not (stop_requested() or launcher.has_ended):
+            self.goes_on = launcher.is_regrouping or (self._has_failed() and launcher.has_restarts_left)
         if self.goes_on:
             return self._make_way(stop_requested)
-        if not (stop_requested() or self._has_failed()):
-            self._torchrun.release()
-            self._wait_until(lambda: stop_requested() or self._torchrun.has_ended)
 
+        launcher.wind_down(is_stop=stop_requested())
+        self._wait_until(lambda: not launcher.has_own_ranks)
         self._end_ranks(stop_requested)
+        if stop_requested():
+            launcher.stand_by()
+            deadline = time.monotonic() + _STAND_BY_SECONDS
+            self._wait_until(lambda: not launcher.is_needed or time.monotonic() > deadline)
         cause = self._cause()
         self._children.kill_all()
         for rank in self._ranks:
             rank.output.finish()
-        if self._torchrun_failure:
-            self._console.error(self._torchrun_failure.detail)
+        if self._launcher_failure:
+            self._console.error(self._launcher_failure.detail)
         return cause
 
     def _make_way(self, stop_requested: Callable[[], bool]) -> Failure | None:
@@ -68,7 +78,7 @@ class Training:
         self._end_ranks(stop_requested)
         for rank in self._ranks:
             rank.discard()
-        self._torchrun.start_over()
+        self._launcher.start_over()
         return cause
 
     def _end_ranks(self, stop_requested: Callable[[], bool]) -> None:
@@ -87,8 +97,8 @@ class Training:
     def _wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             pipes = [pipe for rank in self._ranks for pipe in rank.pipes]
-            self._children.wait([*pipes, self._torchrun.output] if self._torchrun.output.is_open else pipes)
-            self._torchrun.output.drain()
+            self._children.wait([*pipes, *self._launcher.sources])
+            self._launcher.update()
             for rank in self._ranks:
                 rank.update()
 
@@ -96,10 +106,11 @@ class Training:
         return not any(rank.is_running for rank in self._ranks)
 
     def _has_failed(self) -> bool:
-        return self._torchrun.has_ended or any(rank.exit_failure for rank in self._ranks)
+        return self._launcher.has_failed or any(rank.exit_failure for rank in self._ranks)
 
     def _cause(self) -> Failure | None:
-        failures = filter(None, [self._torchrun_failure, *(rank.failure() for rank in self._ranks)])
+        of_ranks = map(self._launcher.judged, filter(None, (rank.failure() for rank in self._ranks)))
+        failures = filter(None, [self._launcher_failure, *of_ranks])
         return min(failures, key=lambda failure: (failure.secondary, failure.time), default=None)
 
     def _cause_is_settled(self, seconds_since_failure: float) -> bool:
