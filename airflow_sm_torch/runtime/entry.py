@@ -5,16 +5,21 @@ from __future__ import annotations
 import signal
 import sys
 
+RSH_ARGUMENT = "rsh"
 STAND_IN_ARGUMENT = "stand-in"
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def main() -> None:
-    if sys.argv[1:] == [STAND_IN_ARGUMENT]:
+    if sys.argv[1:2] == [STAND_IN_ARGUMENT]:
         from .stand_in import stand_in
 
-        stand_in()
+        stand_in(*sys.argv[2:])
         return
+    if sys.argv[1:2] == [RSH_ARGUMENT]:
+        from .rsh import rsh
+
+        sys.exit(rsh(sys.argv[2], sys.argv[3:]))
     if len(sys.argv) != 2:
         sys.exit("Usage: python runtime.pyz JOB_JSON")
 

@@ -1,7 +1,7 @@
-"""What torchrun starts in a rank's place.
+"""What torchrun or mpirun starts in a rank's place.
 
 The stand-in hands the rank's environment to the supervisor, which starts the script itself, and then
-waits. So torchrun never parses the script's arguments, and never signals or kills the script.
+waits. So the launcher never parses the script's arguments, and never signals or kills the script.
 """
 
 from __future__ import annotations
@@ -40,27 +40,42 @@ class Slot(NamedTuple):
                 self.connection.sendall(b"!")
 
 
-def stand_in() -> None:
-    # Standard input is the supervisor's socket: torchrun closes any descriptor past the first three.
+def call(path: str | None) -> socket.socket:
+    """Return a connection to the supervisor, by its socket at ``path`` or else on standard input."""
     ours, theirs = socket.socketpair()
-    with socket.socket(fileno=_STDIN) as supervisor, theirs:
+    # torchrun closes any descriptor past the first three.
+    supervisor = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) if path else socket.socket(fileno=_STDIN)
+    with supervisor, theirs:
+        if path:
+            supervisor.connect(path)
         descriptors = array.array("i", [theirs.fileno()])
         supervisor.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)])
-    cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    with ours:
-        ours.sendall(json.dumps([dict(os.environ), cpus]).encode() + b"\n")
-        sys.exit(len(ours.recv(1)))
+    return ours
 
 
-def receive_slot(listener: socket.socket) -> Slot | None:
-    """Return the slot of a stand-in that has called on a non-blocking socket, if one has."""
+def answer(listener: socket.socket) -> socket.socket | None:
+    """Return the connection of a process that has called on a non-blocking socket, if one has."""
     descriptors = array.array("i")
     try:
         _, ancillary, _, _ = listener.recvmsg(1, socket.CMSG_SPACE(descriptors.itemsize))
     except BlockingIOError:
         return None
     descriptors.frombytes(ancillary[0][2][: descriptors.itemsize])
-    connection = socket.socket(fileno=descriptors[0])
+    return socket.socket(fileno=descriptors[0])
+
+
+def stand_in(path: str | None = None) -> None:
+    cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    with call(path) as ours:
+        ours.sendall(json.dumps([dict(os.environ), cpus]).encode() + b"\n")
+        sys.exit(len(ours.recv(1)))
+
+
+def receive_slot(listener: socket.socket) -> Slot | None:
+    """Return the slot of a stand-in that has called, if one has."""
+    connection = answer(listener)
+    if connection is None:
+        return None
     with connection.makefile("rb") as stream:
         line = stream.readline()
     if not line.endswith(b"\n"):  # It was ended as it started.
