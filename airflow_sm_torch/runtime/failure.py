@@ -70,7 +70,8 @@ def describe_exit(who: str, rank: int | None, return_code: int, output: str) -> 
         summary = f"{who} failed: {_first_line(exceptions[-1])}"
         secondary = _is_lost_peer(exceptions[-1])
     else:
-        last_line = lines[-1].strip() if lines else ""
+        # Not the rule under mpirun's messages.
+        last_line = next((line.strip() for line in reversed(lines) if line.strip("-= \t")), "")
         summary = f"{who} exited with code {exit_code}" + (
             f". Its last line: {last_line}" if last_line else ""
         )

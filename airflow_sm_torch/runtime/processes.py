@@ -78,17 +78,17 @@ def kill_descendants() -> None:
     """Kill and reap all descendants. The wait is bounded: a process stuck in a driver never dies."""
     deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
     while time.monotonic() < deadline:
-        descendants = _descendants()
-        if not descendants:
+        found = descendants()
+        if not found:
             return
-        for pid in descendants:
+        for pid in found:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)
         list(reap())
 
 
-def _descendants() -> list[int]:
+def descendants() -> list[int]:
     # Without a /proc of this PID namespace, the ids in it would be those of strangers.
     if Path("/proc/self").resolve().name != str(os.getpid()):
         return []
@@ -137,11 +137,14 @@ class Children:
         stdin: int = subprocess.DEVNULL,
         pass_fds: Sequence[int] = (),
         cpus: Sequence[int] = (),
+        ignores_stop: bool = False,
     ) -> subprocess.Popen[bytes]:
         """Start a child. Its ``returncode`` is kept up to date by ``wait``."""
 
         def prepare() -> None:
             signal_on_parent_death(signal.SIGKILL)
+            if ignores_stop:  # Slurm signals every process of a job, and not only the runtime.
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
             if cpus:
                 os.sched_setaffinity(0, cpus)
 

@@ -38,6 +38,7 @@ class _Notes(Pipe):
         super().__init__()
         self._unfinished = bytearray()
         self.raised: _Raised | None = None
+        self.is_uncaught = False
 
     def _receive(self, data: bytes) -> None:
         self._unfinished += data
@@ -49,6 +50,7 @@ class _Notes(Pipe):
                 note = json.loads(line)
             except ValueError:
                 continue  # Two threads wrote at once.
+            self.is_uncaught |= note["event"] == "uncaught"
             earlier, when = self.raised, note["time"]
             valid_until = when + _RECOVERY_SECONDS if note["event"] == "teardown_ended" else float("inf")
             if earlier and earlier.error_id == note["error_id"] and when < earlier.valid_until:
@@ -61,10 +63,13 @@ class Rank:
         job, host, command = node.job, node.nodes.current_host, node.command
         # A command that starts ranks of its own has no number. It stands for the first.
         self.number = int(slot.environment.get("RANK", 0))
+        self._named_number = self.number if "RANK" in slot.environment else None
         self._name = (
             f"Rank {self.number} on {host}" if "RANK" in slot.environment else f"The command on {host}"
         )
         self._is_python = command.is_python
+        self._is_under_mpi = job.launcher == "mpirun"
+        self._slot = slot
         self._notes = _Notes()
         self._console = console
         self._children = children
@@ -112,6 +117,9 @@ class Rank:
         if return_code is not None and self._ended_at is None:
             self._ended_at = now
             self._on_end(return_code)
+        elif self._is_under_mpi and self._notes.is_uncaught and self.exit_failure is None:
+            # On its way out it waits in MPI_Finalize for ranks that wait for it.
+            self.exit_failure = self.failure()
         if self._awaits_group:
             self._awaits_group = signal_group(self._process.pid, 0)
 
@@ -147,8 +155,10 @@ class Rank:
         if self._terminated_at is None:
             if return_code:
                 self.exit_failure = self._exception(time.time(), return_code) or describe_exit(
-                    self._name, self.number, return_code, self.output.tail()
+                    self._name, self._named_number, return_code, self.output.tail()
                 )
+            elif self._is_under_mpi:
+                self._slot.release()  # So that mpirun notices if it has left the others waiting.
         elif not self._is_python:
             self._awaits_group = True  # The shell dies at once, while the trainer under it saves.
         elif return_code == -signal.SIGTERM:

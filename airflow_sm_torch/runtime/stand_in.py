@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import select
+import signal
 import socket
 import sys
 from typing import NamedTuple, Sequence
@@ -65,6 +66,9 @@ def answer(listener: socket.socket) -> socket.socket | None:
 
 
 def stand_in(path: str | None = None) -> None:
+    if path:
+        # Slurm signals every process of a job, and mpirun would take this one's end for its rank's.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     with call(path) as ours:
         ours.sendall(json.dumps([dict(os.environ), cpus]).encode() + b"\n")

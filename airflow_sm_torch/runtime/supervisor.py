@@ -181,4 +181,12 @@ def _launcher_class(name: str) -> type[Launcher]:
         return Torchrun
     if name == "plain":
         return Launcher
+    if name in ("mpirun", "mpi_script"):
+        from .mpi import Mpirun, MpiScript
+
+        return Mpirun if name == "mpirun" else MpiScript
+    if name == "ray":
+        from .ray_cluster import RayCluster
+
+        return RayCluster
     raise SetupError(f"This runtime has no launcher {name!r}.")

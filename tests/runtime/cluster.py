@@ -41,6 +41,12 @@ def bubblewrap(*options: str | Path) -> list[str]:
     return [*command, *map(str, options)]
 
 
+def needs(program: str) -> None:
+    """Open MPI and Ray listen on every interface, so they run only in a network of the tests' own."""
+    if not (os.environ.get("SM_TORCH_ISOLATED") and shutil.which(program)):
+        pytest.skip(f"it needs {program}, and the network namespace of scripts/isolated.sh")
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -138,11 +144,13 @@ class Cluster:
             "master_address": "127.0.0.1",
             "master_port": self.port,
         }
-        (root / "job.json").write_text(json.dumps(defaults | job))
+        # Side by side, as the nodes of a local job share its folder.
+        job_file = self.folder / f"{host}.json"
+        job_file.write_text(json.dumps(defaults | job))
         environment = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "SAGEMAKER_BASE_DIR": str(root)}
         with (root / "log").open("wb") as log:
             process = subprocess.Popen(
-                [*prefix, python, self.zipapp, root / "job.json"],
+                [*prefix, python, self.zipapp, job_file],
                 env=environment | NO_DNS | (inherited or {}),
                 stdout=log,
                 stderr=log,
