@@ -157,6 +157,16 @@ def test_args_alone_go_to_the_images_entry_point(imported):
         imported("local", **keys)
 
 
+def test_on_sagemaker_an_images_entry_point_gets_only_channels_and_says_so(imported):
+    sources = [{"src": "s3://lab/a", "path": "/a"}, {"src": "https://example.com/b", "path": "/b"}]
+    result = imported("sagemaker", ml={"benchmark_code": None}, data={"sources": sources})
+    assert (result.arguments["inputs"], result.arguments.get("downloads")) == ({"src0": "s3://lab/a"}, None)
+    assert [warning.partition(":")[0] for warning in result.warnings] == [
+        "data.sources[0] is only at /opt/ml/input/data/src0",
+        "data.sources[1] is not fetched",
+    ]
+
+
 def test_horovod_with_args_alone_needs_to_know_the_entry_point(imported, tmp_path):
     keys = {"hardware": HOROVOD, "ml": {"benchmark_code": None, "args": "8"}}
     [warning] = imported(**keys).warnings

@@ -8,6 +8,7 @@ from typing import Any
 from airflow_sm_torch.importers.anubis.schema import Source
 from airflow_sm_torch.importers.anubis.work import Import
 from airflow_sm_torch.job.errors import NO_VALUE
+from airflow_sm_torch.job.spec import INPUT_FOLDER
 
 ANUBIS_FOLDER = "/bai"
 SCRIPTS_FOLDER = f"{ANUBIS_FOLDER}/scripts"
@@ -24,6 +25,20 @@ def downloads_of(work: Import, sources: Sequence[Source], key: str, stem: str) -
         origin = _origin(work, source.src, f"{key}[{number}].src", source.id or f"{stem}{number}")
         downloads.append({**origin, "path": source.path, **({"md5": source.md5} if source.md5 else {})})
     return downloads
+
+
+def data_downloads(work: Import, launcher: str) -> list[dict[str, Any]]:
+    sources = work.descriptor.data.sources if work.descriptor.data else ()
+    downloads = downloads_of(work, sources, "data.sources", "src")
+    if (work.backend, launcher) != ("sagemaker", "image"):
+        return downloads
+    for number, download in enumerate(downloads):
+        fate = f"is only at {INPUT_FOLDER}{download['input']}" if "input" in download else "is not fetched"
+        work.warnings.append(
+            f"data.sources[{number}] {fate}: on SageMaker nothing runs before an image's own entry point. "
+            "Name that program in ml.benchmark_code, or as entry_point."
+        )
+    return []
 
 
 def script_downloads(work: Import) -> list[dict[str, Any]]:

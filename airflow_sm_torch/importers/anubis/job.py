@@ -58,16 +58,14 @@ def import_descriptor(
     instance_type = machines.instance_type_of(work)
     environment = commands.environment_of(work, descriptor.env.vars)
     program = commands.program_of(work, environment)
-    downloads = data.downloads_of(
-        work, descriptor.data.sources if descriptor.data else (), "data.sources", "src"
-    )
+    launcher = given.get("launcher") or program["launcher"]
     arguments = {
         **program,
         "hyperparameters": descriptor.custom_params.hyper_params,
         "image_uri": descriptor.env.docker_image,
-        **machines.sizes(work, instance_type, given.get("launcher") or program["launcher"]),
+        **machines.sizes(work, instance_type, launcher),
         "environment": environment,
-        "downloads": downloads + data.script_downloads(work),
+        "downloads": data.data_downloads(work, launcher) + data.script_downloads(work),
         "server": _server(work),
         "inputs": work.inputs,
         "metric_definitions": _metrics(work, descriptor.output, "output"),
