@@ -1,10 +1,13 @@
 import atexit
+import functools
 import json
 import os
 import shutil
 import tempfile
 
 import pytest
+
+from tests.support.groups import end_shared, group_of, turn_of
 
 # No test may reach AWS, or find a developer's real credentials, defaults or Airflow.
 for name in [name for name in os.environ if name.startswith(("AWS_", "AIRFLOW", "SAGEMAKER_"))]:
@@ -37,6 +40,24 @@ def aws_connection(url, **extra):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _aws_models_parsed_once():
+    """botocore parses them for each session, which would take most of the time of a test on the double."""
+    import botocore.session
+    from botocore.loaders import JSONFileLoader, create_loader
+
+    files = JSONFileLoader()
+    files.load_file = functools.cache(files.load_file)
+
+    def sharing_loader(search_path):
+        loader = create_loader(search_path)
+        loader.file_loader = files
+        return loader
+
+    # For sessions only: moto rewrites the models that its own loader reads.
+    botocore.session.create_loader = sharing_loader
+
+
 @pytest.fixture
 def double(tmp_path_factory, monkeypatch):
     """The SageMaker double, which the connection aws_default reaches."""
@@ -55,6 +76,26 @@ def local_root(tmp_path, monkeypatch):
     yield root
     for job in root.glob("jobs/*"):
         (job / "stop").touch()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=turn_of)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    try:
+        return (yield)
+    finally:
+        # An idle cluster takes a fifth of a core.
+        if nextitem is None or group_of(nextitem) != group_of(item):
+            end_shared()
+
+
+def pytest_sessionfinish():
+    # An interrupted test gets no teardown.
+    end_shared()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,14 +1,25 @@
 import json
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import pytest
 from structlog.testing import capture_logs
 
 from tests.backends.engines import CLUSTERS, Engine, on_clusters
 from tests.backends.sagemaker_tasks import BUCKET, SageMakerTasks
+from tests.support import groups
 from tests.support.clusters import kubelet
 from tests.support.clusters.daemons import UnavailableError, program
 from tests.support.tasks import IMAGE, ROLE
+
+
+def pytest_collection_modifyitems(items):
+    """Each cluster's tests are a group of their own, so that it runs for no longer than they do."""
+    for item in items:
+        if groups.group_of(item) == "clusters":
+            given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+            for backend in CLUSTERS:
+                if backend in given or f"{backend}_engine" in item.fixturenames:
+                    item.add_marker(pytest.mark.xdist_group(backend))
 
 
 @pytest.fixture
@@ -57,20 +68,14 @@ def sagemaker_engine(sagemaker, tmp_path, monkeypatch):
 @pytest.fixture(scope="package")
 def clusters(tmp_path_factory):
     """Starts each cluster on first use."""
-    started = {}
-    with ExitStack() as stack:
 
-        def cluster_of(backend):
-            try:
-                if backend not in started:
-                    started[backend] = stack.enter_context(
-                        CLUSTERS[backend](tmp_path_factory.mktemp(backend))
-                    )
-            except UnavailableError as error:
-                pytest.skip(f"{backend} cannot run here: {error}")
-            return started[backend]
+    def cluster_of(backend):
+        try:
+            return groups.shared(backend, lambda: CLUSTERS[backend](tmp_path_factory.mktemp(backend)))
+        except UnavailableError as error:
+            pytest.skip(f"{backend} cannot run here: {error}")
 
-        yield cluster_of
+    return cluster_of
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from tests.support.waiting import until
 from tests.workspace.trees import make_tree
 
 CLUSTERS = {"slurm": SlurmCluster, "ray": RayCluster, "kubernetes": KubernetesCluster}
-# One pytest worker starts them, and takes all their tests.
+# One pytest worker starts a cluster, and takes all its tests.
 on_clusters = pytest.mark.xdist_group("clusters")
 SLEEPER = "import time\nprint('asleep')\ntime.sleep(600)"
 

@@ -1,22 +1,28 @@
 import sys
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from tests.support.airflow_cluster import REPOSITORY, Cluster
+from tests.support.groups import shared
 from tests.support.postgres import Postgres, postgres_programs
 from tests.support.sagemaker_double import SageMakerDouble, Script
 from tests.support.waiting import until
 
 PROGRAMS = {"installed": Path(sys.executable).parent, "newest": REPOSITORY / ".venv-newest" / "bin"}
+# These get a cluster of their own, so that no worker is left with most of the suite.
+FAULTS = ("test_chaos_engine", "test_chaos_processes", "test_reaper")
 
 
 def pytest_generate_tests(metafunc):
     if "release" in metafunc.fixturenames:
         releases = list(PROGRAMS) if metafunc.definition.get_closest_marker("core") else ["installed"]
-        # One pytest worker takes all the tests of a cluster.
-        values = [pytest.param(name, marks=pytest.mark.xdist_group(f"airflow-{name}")) for name in releases]
+        groups = {"installed": "faults"} if metafunc.definition.path.stem in FAULTS else {}
+        values = [
+            pytest.param(name, marks=pytest.mark.xdist_group(f"airflow-{groups.get(name, name)}"))
+            for name in releases
+        ]
         metafunc.parametrize("release", values, indirect=True)
 
 
@@ -51,19 +57,13 @@ def new_cluster(tmp_path_factory, postgres):
 @pytest.fixture(scope="package")
 def clusters(tmp_path_factory, new_cluster):
     """Starts each release's cluster on first use."""
-    started = {}
-    with ExitStack() as stack:
 
-        def cluster_of(release):
-            if release not in started:
-                double = stack.enter_context(SageMakerDouble(tmp_path_factory.mktemp("double")))
-                # Under a URL prefix, where a link that assumes none would break.
-                started[release] = stack.enter_context(
-                    new_cluster(release, double, release, prefix="/airflow")
-                )
-            return started[release]
+    def cluster_of(release):
+        double = shared(f"double-{release}", lambda: SageMakerDouble(tmp_path_factory.mktemp("double")))
+        # Under a URL prefix, where a link that assumes none would break.
+        return shared(release, lambda: new_cluster(release, double, release, prefix="/airflow"))
 
-        yield cluster_of
+    return cluster_of
 
 
 @pytest.fixture
