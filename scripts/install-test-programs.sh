@@ -7,7 +7,8 @@ PATH="$PATH:/usr/sbin:$tools/bin"
 
 missing=""
 for pair in git:git bwrap:bubblewrap chromium:chromium ip:iproute2 sshd:openssh-server \
-    slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client mpirun:openmpi-bin; do
+    slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client mpirun:openmpi-bin \
+    docker-registry:docker-registry buildah:buildah; do
     command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"
@@ -21,7 +22,9 @@ fi
 
 if [ ! -e "$tools/bin/helm" ] && command -v micromamba >/dev/null; then
     rm -rf "$tools"
-    micromamba create -q -y -p "$tools" -c conda-forge docker-compose etcd kubernetes-server kubernetes-helm
+    micromamba create -q -y -p "$tools" -c conda-forge docker-compose etcd kubernetes-server kubernetes-helm crane
+elif [ ! -e "$tools/bin/crane" ] && command -v micromamba >/dev/null; then
+    micromamba install -q -y -p "$tools" -c conda-forge crane
 fi
 
 # Apart, since it pins a botocore of its own.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.states import JobStatus
 
 if TYPE_CHECKING:
+    from airflow_sm_torch.backends.images.tools import ImageTools
     from airflow_sm_torch.workspace.sources import Sources
 
 
@@ -92,6 +94,21 @@ class Price(NamedTuple):
     source: str
 
 
+class BaseImage(NamedTuple):
+    """What `image_repo` lays the code over. `architecture` is the nodes', in Docker's words, if known."""
+
+    uri: str | None
+    architecture: str | None
+
+    @classmethod
+    def on(cls, instance_type: str, uri: str | None) -> BaseImage:
+        if "." not in instance_type:
+            return cls(uri, None)
+        # Graviton's families have a g after the generation, and Grace's end in -gb200 and the like.
+        is_arm = re.match(r"(ml\.)?(a1\.|[a-z]+\d+g|\w+-gb\d)", instance_type)
+        return cls(uri, "arm64" if is_arm else "amd64")
+
+
 Pace = Callable[[], None]
 
 
@@ -106,6 +123,8 @@ class Backend(ABC, Generic[Options]):
     """
 
     place: Place
+    # Set by the hook.
+    image_tools: Callable[[], ImageTools]
 
     def resolve(self, job: Job[Options], problems: list[Problem]) -> Job[Options]:
         """Look up what the arguments leave open, changing nothing, and add to `problems` what is wrong."""
@@ -179,6 +198,21 @@ class Backend(ABC, Generic[Options]):
 
     def export(self, job: Job[Options], plan: Plan) -> list[str]:
         """Write out a plan that is not submitted, if the options ask for that, and say what was done."""
+        return []
+
+    def base_image(self, job: Job[Options], machine_choice: int) -> BaseImage | None:
+        """None if the resolved job runs outside any image, whatever it names."""
+        return BaseImage.on(job.options.instance_types[machine_choice], job.spec.image_uri)
+
+    def in_image(self, job: Job[Options], image: str, folder: str) -> Job[Options]:
+        """The job as `plan` and `stage` get it if its code is in `folder` of `image`."""
+        from airflow_sm_torch.workspace.image.sources import SourcesInImage
+
+        spec = job.spec.model_copy(update={"image_uri": image})
+        return replace(job, spec=spec, sources=SourcesInImage.of(job.sources, folder))
+
+    def pull_image(self, job: Job[Options]) -> list[str]:
+        """Fetch a staged job's image, if its nodes do not, and say what was done."""
         return []
 
     def list_price(self, instance_type: str) -> Price:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import Arguments
-from airflow_sm_torch.job.spec import INPUT_FOLDER, LOCAL_INSTANCE_TYPE, JobSpec
+from airflow_sm_torch.job.spec import INPUT_FOLDER, LOCAL_INSTANCE_TYPE, JobSpec, is_s3
 
 
 def no_cluster_paths(spec: JobSpec) -> Iterator[Problem]:
@@ -36,6 +36,12 @@ class EngineOptions(Arguments):
             yield Problem("launcher", spec.launcher, fix)
         if spec.server and not self.runs_servers:
             yield Problem("server", NO_VALUE, "Only Kubernetes and local jobs have one. Choose either.")
+        if spec.image_repo and is_s3(spec.source_dir):
+            fix = "Code in S3 is not put in an image. Drop it, or give a folder or git_config."
+            yield Problem("image_repo", spec.image_repo, fix)
+        if spec.image_repo and spec.server and spec.server.image_uri:
+            fix = "The server's own image_uri would lack the code. Drop one."
+            yield Problem("image_repo", spec.image_repo, fix)
         for path in spec.absolute_files if not self.mounts_files else ():
             fix = f"Only Kubernetes puts a file there. Give a relative path, or one below {INPUT_FOLDER}."
             yield Problem(f"files[{path!r}]", NO_VALUE, fix)

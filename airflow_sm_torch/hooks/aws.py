@@ -54,8 +54,9 @@ class AwsConnection:
             # A watcher's client: it shares its process with an event loop. boto3 has no public way in.
             self._session._session.get_component("data_loader").file_loader = LeanFileLoader()
             config = config.merge(Config(retries={"mode": "standard", "total_max_attempts": 1}))
+        # A service is written `name`, `name:resource`, or `name@region` if not in the connection's.
+        service, _, region = service.partition("@")
         name, _, kind = service.partition(":")
-        region = None
         if name == "pricing":
             # An estimate is not worth a wait, and many networks have no way to the price list.
             quick = {
@@ -66,7 +67,7 @@ class AwsConnection:
             config, region = config.merge(Config(**quick)), self._price_list_region()
         make = self._session.resource if kind == "resource" else self._session.client
         endpoint_url = self._hook.conn_config.get_service_endpoint_url(name)
-        return make(name, region, endpoint_url=endpoint_url, config=config, verify=self._hook.verify)
+        return make(name, region or None, endpoint_url=endpoint_url, config=config, verify=self._hook.verify)
 
     def _price_list_region(self) -> str:
         """Few regions serve the list, each for its whole partition. One on the same continent is chosen."""

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from airflow.sdk.types import RuntimeTaskInstanceProtocol
 
     from airflow_sm_torch.backends.aws import Aws
+    from airflow_sm_torch.backends.images.tools import ImageTools
 
 # A handle, a training task's result, or the name of a job in the hook's own place.
 JobReference = str | Handle | dict[str, Any]
@@ -100,7 +101,14 @@ class TorchJobHook(BaseHook, ABC):
 
     @functools.cached_property
     def backend(self) -> Backend[Any]:
-        return self.connect()
+        backend = self.connect()
+        backend.image_tools = self._image_tools
+        return backend
+
+    def _image_tools(self) -> ImageTools:
+        from airflow_sm_torch.backends.images.tools import ImageTools
+
+        return ImageTools(self.aws, config.text("crane"), config.text("image_builder"))
 
     @functools.cached_property
     def aws(self) -> Aws:

@@ -6,10 +6,13 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from airflow_sm_torch.backends.base import Backend, Job, Plan, Submission
+from airflow_sm_torch.backends.images.shipment import Shipment, shipment_of
 from airflow_sm_torch.job.errors import EngineError, InvalidJobError, noting
 from airflow_sm_torch.job.owner import DETACHED_TAG, FINGERPRINT_TAG
 from airflow_sm_torch.job.spec import JobSpec
@@ -36,6 +39,14 @@ class Past(Protocol):
         """Called before any upload, and raises if the job is not needed."""
 
 
+class _Planned(NamedTuple):
+    job: Job[Any]
+    # What the back end is given: with `image_repo`, the job in the image that carries its code.
+    shipped: Job[Any]
+    shipment: Shipment | None
+    plan: Plan
+
+
 class Launcher:
     """Relative paths start at `base`. Every problem is found before anything is uploaded."""
 
@@ -56,8 +67,11 @@ class Launcher:
 
     def plan(self, backend: Backend[Any] | None, name: str, tags: Mapping[str, str]) -> Plan:
         """Changes nothing at the engine. With no back end, it can only report the problems that need none."""
-        with self._planned(backend, name, tags, None, 0) as (job, plan):
-            for line in backend.export(job, plan) if backend and job.spec.plan_only else ():
+        with self._planned(backend, name, tags, None, 0) as (job, shipped, shipment, plan):
+            if shipment:
+                self._log.info("%s", shipment.preview())
+                plan = replace(plan, notes=(*plan.notes, shipment.preview()))
+            for line in backend.export(shipped, plan) if backend and job.spec.plan_only else ():
                 self._log.info("%s", line)
             return plan
 
@@ -69,14 +83,16 @@ class Launcher:
         earlier: Found | None,
         machine_choice: int,
     ) -> Plan:
-        with self._planned(backend, name, tags, earlier, machine_choice) as (job, plan):
+        with self._planned(backend, name, tags, earlier, machine_choice) as (job, shipped, shipment, plan):
             if self._past:
                 self._past.review(job, name)
-            lines = backend.stage(job, plan)
+            lines = backend.stage(shipped, plan)
             # A job that the runtime does not start has no bundle, and its checkpoints are its own affair.
             if plan.launch:
                 lines = [*_description(job), *lines, _checkpoint_line(backend, plan, earlier)]
-            for line in lines:
+            for line in chain(lines, shipment.push() if shipment else ()):
+                self._log.info("%s", line)
+            for line in backend.pull_image(shipped):
                 self._log.info("%s", line)
             limit = job.spec.max_run
             self._log.info(
@@ -93,7 +109,7 @@ class Launcher:
         tags: Mapping[str, str],
         earlier: Found | None,
         machine_choice: int,
-    ) -> Iterator[tuple[Job[Any], Plan]]:
+    ) -> Iterator[_Planned]:
         spec, options, problems = self.arguments.spec, self.arguments.options, list(self.arguments.problems)
         if spec is None:
             raise InvalidJobError(*problems)
@@ -107,6 +123,7 @@ class Launcher:
                 job = backend.resolve(
                     Job(spec, options, sources, self.arguments.secrets, self._base, self._offline), problems
                 )
+                shipment = shipment_of(job, backend, machine_choice, problems)
             except EngineError:
                 if problems:
                     raise InvalidJobError(*problems) from None
@@ -118,15 +135,18 @@ class Launcher:
             if not (spec.wait_for_completion and spec.stop_on_kill):
                 tags = {**tags, DETACHED_TAG: "true"}
             inherited = _inherited_checkpoints(job, backend, earlier, work)
+            shipped = backend.in_image(job, str(shipment.image), shipment.recipe.folder) if shipment else job
             with noting(problems):
                 plan = backend.plan(
-                    job, Submission(name, tags, inherited, machine_choice, earlier is not None)
+                    shipped, Submission(name, tags, inherited, machine_choice, earlier is not None)
                 )
+                if shipment:
+                    shipment.check_used_by(plan)
             if problems:
                 raise InvalidJobError(*problems)
             for note in plan.notes:
                 self._log.warning("%s", note)
-            yield job, plan
+            yield _Planned(job, shipped, shipment, plan)
 
 
 def _inherited_checkpoints(

@@ -20,13 +20,13 @@ PEM = serialization.Encoding.PEM
 class TlsProxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, target_url, folder):
+    def __init__(self, target_url, folder, names=()):
         super().__init__(("127.0.0.1", 0), None)
         self.url = f"https://127.0.0.1:{self.server_address[1]}"
         self._target = ("127.0.0.1", urlsplit(target_url).port)
         folder.mkdir()
         self.ca_file = str(folder / "ca.pem")
-        _issue(folder)
+        _issue(folder, names)
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(folder / "server.pem")
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -52,7 +52,7 @@ def _relay(client, server):
             (server if source is client else client).sendall(data)
 
 
-def _issue(folder):
+def _issue(folder, names):
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     now = datetime.now(timezone.utc)
 
@@ -77,7 +77,9 @@ def _issue(folder):
         + certificate(
             "proxy",
             key,
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]),
+            x509.SubjectAlternativeName(
+                [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, names)]
+            ),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()),
         )
     )

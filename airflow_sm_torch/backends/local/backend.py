@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_sm_torch.backends import log_files
 from airflow_sm_torch.backends.base import (
     Backend,
+    BaseImage,
     Job,
     LogPage,
     LogStream,
@@ -34,6 +36,7 @@ from airflow_sm_torch.backends.launch import (
     runtime_digest,
     shown_hyperparameters,
 )
+from airflow_sm_torch.backends.local import image
 from airflow_sm_torch.backends.local.folder import FORMAT_VERSION, JobFolder, read_json, write_json
 from airflow_sm_torch.backends.local.options import LocalOptions
 from airflow_sm_torch.backends.local.staging import Download
@@ -72,7 +75,9 @@ class LocalBackend(Backend[LocalOptions]):
         self._downloads: dict[str, Download] = {}
 
     def resolve(self, job: Job[LocalOptions], problems: list[Problem]) -> Job[LocalOptions]:
-        if not _interpreter(job):
+        if job.options.container_engine:
+            problems.extend(image.engine_problems(job))
+        elif not _interpreter(job):
             problems.append(Problem("python", job.options.python, "There is no such program. Give its path."))
         problems.extend(_unwritable_folders(job))
         for argument, uri in prefixes(job.spec).items():
@@ -84,7 +89,7 @@ class LocalBackend(Backend[LocalOptions]):
     def plan(self, job: Job[LocalOptions], submission: Submission) -> Plan:
         spec, name = job.spec, submission.name
         results = self._jobs / name
-        notes = ["A local job runs outside image_uri, on this machine's Python."] if spec.image_uri else []
+        notes = [] if job.options.container_engine else list(_unused_images(job))
         if is_s3(spec.output_path):
             notes.append("A local job keeps its output on this machine, not in output_path.")
         elif spec.output_path:
@@ -102,7 +107,7 @@ class LocalBackend(Backend[LocalOptions]):
             min_nodes=None,
             instance_type=LOCAL_INSTANCE_TYPE,
         )
-        request = {
+        request: dict[str, Any] = {
             "v": FORMAT_VERSION,
             "name": name,
             "python": _interpreter(job),
@@ -127,7 +132,16 @@ class LocalBackend(Backend[LocalOptions]):
                 **spec.price_tags(LOCAL_INSTANCE_TYPE),
             },
         }
+        if job.options.container_engine:
+            request["container"] = image.container_settings(job, request, str(self._jobs / name))
         return Plan(name, request, launch, f"{spec.nodes} x local", checkpoints, tuple(notes))
+
+    def base_image(self, job: Job[LocalOptions], machine_choice: int) -> BaseImage | None:
+        architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+        return BaseImage(job.spec.image_uri, architecture) if job.options.container_engine else None
+
+    def pull_image(self, job: Job[LocalOptions]) -> list[str]:
+        return image.pull(job, self.image_tools()) if job.options.container_engine else []
 
     def _code_path(self, job: Job[LocalOptions]) -> str:
         if job.sources.bundle:
@@ -278,6 +292,15 @@ def _unwritable_folders(job: Job[LocalOptions]) -> Iterator[Problem]:
             yield Problem(argument, given, f"{nearest} is no folder that may be written to. Choose another.")
 
 
+def _unused_images(job: Job[LocalOptions]) -> Iterator[str]:
+    if job.spec.image_uri:
+        yield "A local job runs outside image_uri, on this machine's Python."
+    if job.spec.image_repo:
+        yield "Nothing is pushed to image_repo for a local job that has no container_engine."
+
+
 def _interpreter(job: Job[LocalOptions]) -> str | None:
+    if job.options.container_engine:
+        return job.options.python or "python3"
     given = job.options.python or sys.executable
     return shutil.which(str(resolved(given, job.base)) if os.sep in given else given)

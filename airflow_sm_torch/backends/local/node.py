@@ -11,11 +11,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from airflow_sm_torch.backends.local.container import Container
 from airflow_sm_torch.backends.local.folder import JobFolder, write_json
 from airflow_sm_torch.runtime import messages
 from airflow_sm_torch.runtime.layout import ROOT_VARIABLE
 from airflow_sm_torch.runtime.metrics import MetricReader
 from airflow_sm_torch.runtime.nodes import ADDRESS_VARIABLE
+
+# Docker's advice after an error.
+_HINTS = ("Run 'docker", "See 'docker")
 
 
 class Node:
@@ -26,27 +30,43 @@ class Node:
         self._request = request
         self._host = host
         self._root = folder.nodes / host
+        self._container = Container(request["container"], self._root) if "container" in request else None
         self._metrics = metrics
         self._reader = MetricReader(request["metric_definitions"])
+        self._last_line = ""
         self.messages: list[dict[str, Any]] = []
 
     def start(self, gpus: Sequence[str] | None, alive: int) -> None:
         """Start the runtime, which holds the descriptor `alive` too."""
         self._lay_out()
-        environment = {**os.environ, ROOT_VARIABLE: str(self._root), ADDRESS_VARIABLE: "127.0.0.1"}
+        variables = {ROOT_VARIABLE: str(self._root), ADDRESS_VARIABLE: "127.0.0.1"}
         if gpus is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        python, arguments = self._request["python"], [self._request["runtime"], str(self._folder.launch_file)]
+        container = self._container
         self.process = subprocess.Popen(
-            [self._request["python"], self._request["runtime"], str(self._folder.launch_file)],
-            env=environment,
+            container.command(python, arguments, variables) if container else [python, *arguments],
+            env={**os.environ, **variables},
             cwd=self._root,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if container else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=[alive],
         )
         self._copier = threading.Thread(target=self._copy_output, args=[self.process.stdout], daemon=True)
         self._copier.start()
+
+    def terminate(self) -> None:
+        if self._container:
+            self._container.terminate(self.process)
+        else:
+            self.process.terminate()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        if self._container:
+            self._container.remove(self.process)
 
     def finish_output(self) -> None:
         self._copier.join(timeout=30)
@@ -55,7 +75,12 @@ class Node:
         with suppress(OSError):
             if text := (self._root / "output" / "failure").read_text(encoding="utf-8", errors="replace"):
                 return text[:1024]
-        return f"{self._host} ended with exit code {self.process.returncode}."
+        said = ""
+        if self._container:
+            # Its log is where an engine says why it started no container.
+            self._copier.join(timeout=2)
+            said = "" if self.messages else self._last_line
+        return f"{self._host} ended with exit code {self.process.returncode}. {said}".strip()
 
     def _lay_out(self) -> None:
         request = self._request
@@ -88,6 +113,8 @@ class Node:
                 with suppress(OSError):
                     log.write(b"%.3f %s\n" % (time.time(), line.rstrip(b"\r\n")))
                 text = line.decode(errors="replace").rstrip("\r\n")
+                if text and not text.startswith(_HINTS):
+                    self._last_line = text[:1024]
                 if message := messages.parse(text):
                     self.messages.append(message)
                 else:

@@ -1,6 +1,7 @@
 """The local back end's own settings."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from pydantic import Field
 
@@ -15,7 +16,12 @@ MOST_LOCAL_RANKS = 256
 class LocalOptions(EngineOptions):
     runs_servers = True
 
-    python: Word | None = Field(None, description="The interpreter that has torch. By default Airflow's.")
+    python: Word | None = Field(
+        None, description="The interpreter that has torch. By default Airflow's; in an image, `python3`."
+    )
+    container_engine: Literal["docker", "podman"] | None = Field(
+        None, description="Run each node [in `image_uri`](local.md#in-an-image), with this program."
+    )
     checkpoint_dir: Word | None = Field(
         None, description="Where checkpoints go. By default a folder of the job's own."
     )
@@ -23,6 +29,10 @@ class LocalOptions(EngineOptions):
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         yield from no_cluster_paths(spec)
+        if self.container_engine and not spec.image_uri:
+            yield Problem(
+                "container_engine", self.container_engine, "It needs image_uri. Give it, or drop it."
+            )
         if spec.nodes * (spec.processes_per_instance or 1) > MOST_LOCAL_RANKS:
             fix = f"One machine runs at most {MOST_LOCAL_RANKS} ranks. Lower it, or processes_per_instance."
             yield Problem("instance_count", spec.instance_count, fix)

@@ -50,7 +50,8 @@ class Supervisor:
 
     def _start_nodes(self) -> None:
         request = self._request
-        for output in ("model", "output"):
+        # A container sees only the folders that are there when it starts.
+        for output in ("model", "output", *(["checkpoints"] if "container" in request else [])):
             Path(request[output]).mkdir(parents=True, exist_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -86,13 +87,12 @@ class Supervisor:
 
     def _stop_nodes(self, grace: float) -> None:
         for node in self._nodes:
-            node.process.terminate()
+            node.terminate()
         deadline = time.monotonic() + grace
         while time.monotonic() < deadline and any(node.process.poll() is None for node in self._nodes):
             time.sleep(_TICK_SECONDS)
         for node in self._nodes:
-            node.process.kill()
-            node.process.wait()
+            node.kill()
 
     def _enter(self, phase: str, reason: str = "") -> None:
         now = time.time()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, cast
 
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
 from airflow_sm_torch.backends.base import (
     Backend,
+    BaseImage,
     Job,
     LogPage,
     LogStream,
@@ -50,6 +52,15 @@ class SageMakerBackend(Backend[SageMakerOptions]):
 
     def plan(self, job: Job[SageMakerOptions], submission: Submission) -> Plan:
         return build_plan(self.place, cast(Job[ResolvedOptions], job), submission)
+
+    def base_image(self, job: Job[SageMakerOptions], machine_choice: int) -> BaseImage:
+        kind = job.options.instance_type[machine_choice]
+        return BaseImage.on(kind, cast(ResolvedOptions, job.options).images[kind])
+
+    def in_image(self, job: Job[SageMakerOptions], image: str, folder: str) -> Job[SageMakerOptions]:
+        options = job.options.model_copy(update={"images": dict.fromkeys(job.options.instance_type, image)})
+        # The bundle stays, to be checked for the wheels that an isolated job needs.
+        return replace(job, options=options, sources=replace(job.sources, image_folder=folder))
 
     def stage(self, job: Job[SageMakerOptions], plan: Plan) -> list[str]:
         # The transfer machinery is of no use to a triggerer.

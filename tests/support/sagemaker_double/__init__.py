@@ -19,6 +19,7 @@ Settings
     stop_grace           seconds from SIGTERM to SIGKILL in running mode (120)
     session_seconds      overrides the lifetime of new AssumeRole sessions; expired keys are refused
     foreign_buckets      buckets of another account: they fail ExpectedBucketOwner and CreateBucket
+    image_folders        under bubblewrap, what the image adds: path in a host -> folder on this machine
     task_tag             jobs with an equal value of this tag belong to one task ("sm-torch:key")
     log_page_size        the most events in a page of logs (10,000)
     entry_point_is_process_one

@@ -52,6 +52,7 @@ class SageMakerDouble:
         self.log_page_size = 10_000
         self.entry_point_is_process_one = False
         self.foreign_buckets = set()
+        self.image_folders = {}
         self.calls = Counter()
         self.call_log = []
         self.throttled = 0

@@ -21,7 +21,7 @@ STARTING_GATE = ["/bin/sh", "-c", 'echo; read -r go && exec "$@" </dev/null', "e
 
 
 class Host:
-    def __init__(self, job, number, folder, sandbox, s3):
+    def __init__(self, job, number, folder, sandbox, s3, image_folders):
         self._job = job
         self._number = number
         self._sandbox = sandbox
@@ -30,7 +30,7 @@ class Host:
         self.root = folder / "ml"
         self.name = sandbox.host_name(number)
         self.entry_point = None
-        self._mounts = {ML_ROOT: self.root}
+        self._mounts = {ML_ROOT: self.root, **image_folders}
         self._checkpoints = None
         self._launcher = None
         self._started_with = []

@@ -75,8 +75,10 @@ class RealRun:
             folder.mkdir(parents=True)
             with contextlib.closing(self._sandbox(folder)) as sandbox:
                 numbers = range(1, self._job.instance_count + 1)
+                image_folders = self._double.image_folders
                 hosts = [
-                    Host(self._job, number, folder / f"algo-{number}", sandbox, s3) for number in numbers
+                    Host(self._job, number, folder / f"algo-{number}", sandbox, s3, image_folders)
+                    for number in numbers
                 ]
                 failure = self._train(hosts)
             if failure or self._asked_to_end or not self._interrupted:

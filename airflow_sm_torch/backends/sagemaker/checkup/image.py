@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import re
-
 from airflow_sm_torch.backends.aws import AwsRefusedError
 from airflow_sm_torch.backends.findings import Finding, ok, problem, unknown, warning
 from airflow_sm_torch.backends.sagemaker import limits
 from airflow_sm_torch.backends.sagemaker.checkup.setup import Setup
 from airflow_sm_torch.backends.sagemaker.defaults import find_image
-from airflow_sm_torch.job.errors import AccessDeniedError
+from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError
 from airflow_sm_torch.job.secrets import Secrets
-
-_LONGEST_URI = 255
-_NAME = r"[a-z0-9]+(?:[._-]+[a-z0-9]+)*"
-_URI = (
-    rf"(?P<registry>[A-Za-z0-9.-]+(?::\d+)?/)?(?P<repository>{_NAME}(?:/{_NAME})*)"
-    r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
-)
-_ECR = r"(?P<account>\d{12})\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.[a-z0-9.]+/"
+from airflow_sm_torch.workspace.image.address import Address
 
 
 def instance_type(setup: Setup) -> Finding:
@@ -36,16 +27,17 @@ def exists(setup: Setup) -> Finding:
         )
     if not uri:
         return unknown("No image was given.", "Give --image, or --framework-version and --py-version.")
-    if not (image := len(uri) <= _LONGEST_URI and re.fullmatch(_URI, uri, re.ASCII)):
-        shown = re.sub(r"(?s).*@(?!sha256:)", "***@", uri)[:_LONGEST_URI]
+    try:
+        image = Address.parse("image_uri", uri)
+    except InvalidJobError as error:
         fix = (
             "Write <registry>/<repository>:<tag>, with no scheme or login, and the repository in lower case."
         )
-        return problem(f"{shown} is no image's address.", fix)
-    if registry := re.fullmatch(_ECR, image["registry"] or ""):
-        if registry["region"] == setup.region:
-            return _in_ecr(setup, image, registry["account"])
-        detail = f"{uri} is in {registry['region']}, and SageMaker pulls only from the job's region."
+        return problem(f"{error.problems[0].value} is no image's address.", fix)
+    if registry := image.ecr:
+        if registry.region == setup.region:
+            return _in_ecr(setup, uri, image, registry.account)
+        detail = f"{uri} is in {registry.region}, and SageMaker pulls only from the job's region."
         return problem(detail, f"Use a copy in the ECR of {setup.region}.")
     if options.training_repository_access_mode != "Vpc":
         return problem(
@@ -56,9 +48,9 @@ def exists(setup: Setup) -> Finding:
     return unknown(f"{uri} is pulled from inside the job's VPC, where the doctor does not look.")
 
 
-def _in_ecr(setup: Setup, image: re.Match[str], account: str) -> Finding:
-    repository, tag = image["repository"], image["tag"] or "latest"
-    wanted = {"imageDigest": image["digest"]} if image["digest"] else {"imageTag": tag}
+def _in_ecr(setup: Setup, uri: str, image: Address, account: str) -> Finding:
+    repository, tag = image.path, image.tag or "latest"
+    wanted = {"imageDigest": image.digest} if image.digest else {"imageTag": tag}
     if setup.role_arn:
         partition = setup.role_arn.split(":")[1]
         setup.repository_arn = f"arn:{partition}:ecr:{setup.region}:{account}:repository/{repository}"
@@ -71,17 +63,15 @@ def _in_ecr(setup: Setup, image: re.Match[str], account: str) -> Finding:
         fix = "Allow the connection ecr:BatchGetImage, which only the doctor needs."
         if setup.caller_arn and account != setup.account:
             fix += f" If it has that, account {account} lacks the repository or does not share it."
-        return unknown(f"{image[0]} could not be looked up. {error}", fix)
+        return unknown(f"{uri} could not be looked up. {error}", fix)
     except AwsRefusedError as error:
         if error.code != "RepositoryNotFoundException":
             raise
         detail = f"Account {account} has no repository {repository} in {setup.region}."
         return problem(detail, "Correct the address, or create the repository and push the image.")
     if answer["images"]:
-        return ok(f"{image[0]} exists.")
+        return ok(f"{uri} exists.")
     [failure] = answer["failures"]
     if failure["failureCode"] != "ImageNotFound":
-        return unknown(f"ECR did not hand out {image[0]}: {failure['failureReason']}")
-    return problem(
-        f"{repository} has no image {image['digest'] or tag}.", "Correct the tag, or push the image."
-    )
+        return unknown(f"ECR did not hand out {uri}: {failure['failureReason']}")
+    return problem(f"{repository} has no image {image.digest or tag}.", "Correct the tag, or push the image.")

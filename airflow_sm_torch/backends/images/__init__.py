@@ -1,0 +1,1 @@
+"""Ships a job's code as an image, for every back end that runs one."""
