@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from airflow_sm_torch.operators.recipe import HyperPodRecipeOperator as HyperPodRecipeOperator
     from airflow_sm_torch.operators.sagemaker import SageMakerTorchOperator as SageMakerTorchOperator
     from airflow_sm_torch.operators.torch_job import TorchJobOperator as TorchJobOperator
+    from airflow_sm_torch.operators.torchx import arguments_from_torchx as arguments_from_torchx
     from airflow_sm_torch.sensors.sagemaker import SageMakerTorchSensor as SageMakerTorchSensor
     from airflow_sm_torch.sensors.torch_job import TorchJobSensor as TorchJobSensor
     from airflow_sm_torch.triggers.torch_job import TorchJobTrigger as TorchJobTrigger
@@ -49,6 +50,7 @@ _HOMES = {
     "TorchJobSensor": "sensors.torch_job",
     "TorchJobTrigger": "triggers.torch_job",
     "TorchModelGateOperator": "operators.gate",
+    "arguments_from_torchx": "operators.torchx",
     "dag_from_descriptor": "operators.descriptor",
 }
 __all__ = list(_HOMES)

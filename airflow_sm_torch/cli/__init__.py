@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
+from airflow_sm_torch.cli.job_grammar import COMMANDS, parse_job_command
 from airflow_sm_torch.cli.parser import build_parser
 from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exits with 2 for bad input, and with 1 if the engine or the job cannot be reached."""
-    arguments = build_parser().parse_args(argv)
+    """Exits with 2 for bad input, and with 1 if a job fails, or cannot be reached."""
+    argv = sys.argv[1:] if argv is None else argv
     # As for Airflow's own command: connections may then come from its database.
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "WARNING")
@@ -23,9 +25,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A job may print what this terminal's encoding lacks.
         output.reconfigure(errors="backslashreplace")
     try:
+        is_of_file = bool(argv) and argv[0] in COMMANDS
+        arguments = parse_job_command(argv[0], argv[1:]) if is_of_file else build_parser().parse_args(argv)
         # Airflow logs to standard output, which must hold the answer alone.
         with redirect_stdout(sys.stderr):
-            if "run" in arguments:
+            if is_of_file:
+                getattr(importlib.import_module(f"{__name__}.{argv[0]}"), argv[0])(arguments, output)
+            elif "run" in arguments:
                 arguments.run(arguments, output)
             else:
                 from airflow_sm_torch.cli.commands import Commands

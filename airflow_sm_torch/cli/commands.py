@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from airflow_sm_torch.cli.progress import Progress
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
@@ -73,7 +74,11 @@ class Commands:
 
         arguments = self._arguments
         orphans, troubles = reap(
-            arguments.places, view_task, _Progress(), settle=arguments.settle, dry_run=arguments.dry_run
+            arguments.places,
+            view_task,
+            Progress(sys.stderr),
+            settle=arguments.settle,
+            dry_run=arguments.dry_run,
         )
         self._table(
             [job.as_json() for job in orphans], ("job_handle", "task", "reason", "stopped"), "No orphans."
@@ -119,10 +124,3 @@ def _standing(status: JobStatus) -> dict[str, Any]:
         "released": status.released,
         "created": created,
     }
-
-
-class _Progress:
-    def info(self, message: str, /, *arguments: Any) -> None:
-        print(message % arguments, file=sys.stderr)
-
-    warning = info

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from airflow_sm_torch import __version__
 from airflow_sm_torch.cli import doctor, rollback
+from airflow_sm_torch.cli.job_grammar import COMMANDS
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _PLACE_HELP = "local://, or <back end>://<conn_id>, with /<region> or /<namespace> if need be"
@@ -36,7 +37,7 @@ def _amount(text: str) -> int:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="sm-torch", description="Look at, and stop, distributed PyTorch jobs."
+        prog="sm-torch", description="Plan, run, look at and stop distributed PyTorch jobs."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -48,6 +49,9 @@ def build_parser() -> argparse.ArgumentParser:
             added.add_argument("job", help="the job's handle, as in the task's job_handle XCom")
         return added
 
+    # For the help alone: these have a parser of their own.
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
     command("status", "Show a job's state and result.", of_job=True)
 
     logs = command("logs", "Print a job's output. With --json, one object a line.", of_job=True)

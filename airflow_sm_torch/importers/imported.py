@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -82,3 +83,7 @@ def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if value is not None and (value not in ({}, []) or name == "requirements")
     }
+
+
+def dag_id(name: str) -> str:
+    return "_".join(re.findall(r"[A-Za-z0-9_-]+", name))[:200] or "job"

@@ -128,6 +128,11 @@ class Secrets:
         found = set(secret_values(given, is_sensitive))
         return cls(is_sensitive, tuple(sorted(found, key=lambda secret: (-len(secret), secret))))
 
+    @classmethod
+    def real_among(cls, arguments: Mapping[str, Any], is_sensitive: IsSensitive) -> Secrets:
+        """Airflow masks a `tokenizer` for the "token" in it, but it is part of a job's work."""
+        return cls.among(arguments, lambda key: is_sensitive(re.sub("tokeni[sz]", "", key.lower())))
+
     def within(self, value: Any) -> list[str]:
         """The secrets that occur anywhere in a JSON value."""
         text = json.dumps(value)

@@ -193,7 +193,7 @@ class JobSpec(Arguments):
         [], description="[Data that each node fetches](runtime.md#downloads) and puts at a path."
     )
     server: Server | None = Field(
-        None, description="[A server](runtime.md#a-server-beside-the-job) that lives as long as the job."
+        None, description="[A server](server.md) that lives as long as the job."
     )
     image_uri: Word | None = Field(
         None, description="Any image with `python3` and torch. Not for Ray; unused locally."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -59,10 +58,7 @@ def content_hash(
 
 def _recipe(job: Job[Any]) -> dict[str, object]:
     spec, sources = job.spec, job.sources
-    # Airflow masks a `tokenizer` for the "token" in it, but another tokenizer makes another model.
-    secrets = Secrets.among(
-        dict(spec), lambda key: job.secrets.is_sensitive(re.sub("tokeni[sz]", "", key.lower()))
-    )
+    secrets = Secrets.real_among(dict(spec), job.secrets.is_sensitive)
     environment = {name: value for name, value in spec.environment.items() if name != _FUNCTION_PLACE}
     return {
         "image": spec.image_uri,

@@ -24,6 +24,7 @@ def settle(
     """The result with all its metrics and its cost. No failure here undoes a finished training."""
     spec = arguments.spec
     if spec is None or not status.released:
+        log.info("Job %s is left running, as wait_for_completion is false.", status.name)
         return result
     handle = Handle.parse(result)
     status = hook.with_final_metrics(handle, status)
@@ -31,7 +32,9 @@ def settle(
     if spec.metrics_namespace:
         labels = arguments.secrets.without_values(spec.metrics_labels)
         _publish(status, spec.metrics_namespace, labels, hook, log)
-    return {**result, "metrics": status.metrics, **_cost(handle, status, spec, hook, log)}
+    cost = _cost(handle, status, spec, hook, log)
+    log.info("Model: %s", status.model_uri or "none was saved")
+    return {**result, "metrics": status.metrics, **cost}
 
 
 def _tell_metrics(status: JobStatus, log: Log) -> None:

@@ -78,11 +78,11 @@ class Planner:
             name = NameSeries.of(owner, spec.base_job_name, spec.job_name).name(1) if spec else ""
             return self.launcher.plan(backend, name, {**owner.to_tags(), ROUND_TAG: "0"})
 
-    def masked(self, plan: Plan) -> Any:
-        return redact(self.arguments.secrets.mask(plan.request), max_depth=20)
+    def masked(self, value: object) -> Any:
+        return redact(self.arguments.secrets.mask(value), max_depth=20)
 
-    def show_plan(self, run_id: str, map_index: int) -> dict[str, Any]:
-        request = self.masked(self.plan(run_id, map_index))
+    def show_plan(self, run_id: str, map_index: int, deployment: str | None = None) -> dict[str, Any]:
+        request = self.masked(self.plan(run_id, map_index, deployment).request)
         self.log.info("Nothing is submitted. The request would be:\n%s", json.dumps(request, indent=2))
         return {"request": request}
 

@@ -136,12 +136,9 @@ class TaskRun:
 
     def _finish(self, done: Done) -> dict[str, Any]:
         status = done.status
-        if not status.released:
-            self._log.info("Job %s is left running, as wait_for_completion is false.", status.name)
         result = result_of(done.handle, status, self._hook.console_url(done.handle))
         result = settle(result, status, self._arguments, self._hook, self._log)
         if status.released:
-            self._log.info("Model: %s", status.model_uri or "none was saved")
             self._history.note_success(result)
         return result
 

@@ -10,7 +10,7 @@ from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import Positive, WholeSeconds, Word, matching
 from airflow_sm_torch.job.spec import JobSpec
 
-_ADDRESS_OPTIONS = {"dashboard_address", "cluster_config_file", "cluster_name"}
+ADDRESS_OPTIONS = {"dashboard_address", "cluster_config_file", "cluster_name"}
 
 
 class RayOptions(ClusterOptions):
@@ -28,13 +28,16 @@ class RayOptions(ClusterOptions):
     )
 
     def hook_settings(self) -> dict[str, Any]:
-        return super().hook_settings() | self.model_dump(include=_ADDRESS_OPTIONS, exclude_none=True)
+        return super().hook_settings() | self.model_dump(include=ADDRESS_OPTIONS, exclude_none=True)
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         yield from super().conflicts(spec)
         if spec.image_uri:
             fix = "A job on Ray runs in the cluster's own image. Drop it, and name packages in requirements."
             yield Problem("image_uri", spec.image_uri, fix)
+        if spec.image_repo:
+            fix = "A job on Ray runs in the cluster's own image. Drop it: Ray ships the code itself."
+            yield Problem("image_repo", spec.image_repo, fix)
         if self.cluster_name and not self.cluster_config_file:
             yield Problem(
                 "cluster_name", self.cluster_name, "It needs cluster_config_file. Give that, or drop it."

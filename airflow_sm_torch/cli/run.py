@@ -1,0 +1,108 @@
+"""`sm-torch run`: one try of a task, with no Airflow running."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import signal
+import sys
+import uuid
+from typing import Any, TextIO
+
+from airflow_sm_torch.cli.job_files import JobFiles
+from airflow_sm_torch.cli.progress import Progress
+from airflow_sm_torch.job.errors import JobFailedError, KilledError
+from airflow_sm_torch.job.handle import Handle
+from airflow_sm_torch.job.owner import Owner
+from airflow_sm_torch.lifecycle.attempt import Attempt
+from airflow_sm_torch.lifecycle.report import result_of
+from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Watch
+from airflow_sm_torch.operators.accounts import settle
+from airflow_sm_torch.operators.planning import DRY_RUN_ID, Planner
+from airflow_sm_torch.operators.trying import new_attempt, step_after, stop_persistently, trigger_for
+from airflow_sm_torch.triggers.bookmark import MemoryBookmark
+from airflow_sm_torch.triggers.inline import wait_inline
+from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
+
+# Not Airflow's own, whose reaper would find no task for the job, and stop it.
+DEPLOYMENT = "sm-torch-run"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Store(dict[str, Any]):
+    def set(self, key: str, value: Any, /) -> None:
+        self[key] = value
+
+
+def run(flags: argparse.Namespace, output: TextIO) -> None:
+    job = JobFiles(flags).only()
+    log = Progress(sys.stderr if flags.json else output)
+    for warning in job.imported.warnings:
+        Progress(sys.stderr).warning(warning)
+    with job.refusing():
+        planner = job.planner(log, offline=False)
+        arguments = planner.arguments
+        if arguments.problems or (arguments.spec and arguments.spec.plan_only):
+            # Planning finds the remaining problems, and raises them all.
+            result = planner.show_plan(DRY_RUN_ID, -1, DEPLOYMENT)
+        else:
+            with planner.refusing():
+                result = _Run(
+                    planner, Owner(DEPLOYMENT, job.imported.name, job.task_id, uuid.uuid4().hex)
+                ).finish()
+    if flags.json:
+        print(json.dumps(result, indent=2), file=output)
+
+
+class _Run:
+    def __init__(self, planner: Planner, owner: Owner) -> None:
+        self._planner, self._log = planner, planner.log
+        self._handle: Handle | None = None
+        self._bookmark = MemoryBookmark()
+        self._signals = 0
+        self._attempt: Attempt = new_attempt(
+            planner, owner, _Store(), try_number=1, max_tries=0, publish=self._publish, killed=self._is_killed
+        )
+
+    def finish(self) -> dict[str, Any]:
+        for number in _STOP_SIGNALS:
+            # Under nohup, a closed terminal is to change nothing.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, lambda number, frame: self._take_signal())
+        try:
+            step = self._attempt.advance()
+            while not isinstance(step, Done):
+                step = step_after(self._attempt, step, self._wait(step))
+        except JobFailedError:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            self._stop()
+            raise KeyboardInterrupt if isinstance(error, KilledError) else error from None
+        hook = self._planner.hook
+        result = result_of(step.handle, step.status, hook.console_url(step.handle))
+        return settle(result, step.status, self._planner.arguments, hook, self._log)
+
+    def _take_signal(self) -> None:
+        """The first lets a submit finish, so that its job is known, and can be stopped."""
+        self._signals += 1
+        if self._signals > 1:
+            raise KeyboardInterrupt
+
+    def _is_killed(self) -> bool:
+        return self._signals > 0
+
+    def _wait(self, step: Watch | AwaitRelease | Pause, *, patiently: bool = False) -> Any:
+        trigger = trigger_for(step, self._attempt.spec, self._planner.hook)
+        if isinstance(trigger, TorchJobTrigger):
+            trigger.reporting_to, trigger.bookmark = self._log, self._bookmark
+        return wait_inline(trigger, bool if patiently else self._is_killed)
+
+    def _publish(self, handle: Handle) -> None:
+        self._handle, self._bookmark = handle, MemoryBookmark()
+        self._log.info("Job: %s", str(handle))
+
+    def _stop(self) -> None:
+        stop_persistently(self._attempt, "sm-torch run was interrupted")
+        if self._handle and self._attempt.spec.stop_on_kill and self._signals == 1:
+            self._log.info("Waiting for its release. Ctrl-C again ends only this wait.")
+            self._wait(Watch(self._handle, stopping=True), patiently=True)

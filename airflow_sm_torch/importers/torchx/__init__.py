@@ -1,0 +1,145 @@
+"""A job as `torchx run dist.ddp` would make it: from .torchxconfig, and the arguments of the command."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from airflow_sm_torch.backends.ray.options import ADDRESS_OPTIONS
+from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed, refusal
+from airflow_sm_torch.importers.torchx.component import KEYS, read_component
+from airflow_sm_torch.importers.torchx.schedulers import SCHEDULERS
+from airflow_sm_torch.importers.torchx.settings import Section, Sections, find_configs, read_sections
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, suggest
+from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
+from airflow_sm_torch.workspace.sources import resolved
+
+_COMPONENT = "dist.ddp"
+_DEFAULT_PROCESSES = 2
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+def import_torchx(
+    config: Path | None,
+    fallbacks: Fallbacks = Fallbacks(),  # noqa: B008
+    *,
+    folder: Path,
+    component: Mapping[str, Any] = _NOTHING,
+    cfg: Mapping[str, Any] = _NOTHING,
+    workspace: str | None = None,
+    conn_id: str | None = None,
+) -> Imported:
+    """Reads `config` alone, or else the files that TorchX would find in `folder`.
+
+    Relative paths start beside `config`, unless that is the one at home; else in `folder`. As in TorchX,
+    what is given here wins over the files: `fallbacks` too.
+    """
+    files = {path: read_sections(path) for path in ([config] if config else find_configs(folder))}
+    folder = config.parent if config and config.parent != Path.home() else folder
+    script = component.get("script")
+    path = config or (resolved(str(script), folder) if script else next(iter(files), folder))
+    run = Section("cli:run", files, {"workspace": workspace})
+    scheduler = _scheduler(path, fallbacks.backend or run.get("scheduler"), files if config else {})
+    backend, read = SCHEDULERS[scheduler]
+    if run.get("component") not in (None, "", _COMPONENT):
+        run.refuse(
+            "component", f"Only {_COMPONENT} is read: any other is code. Give its script and j instead."
+        )
+
+    # Given outright, one replaces the other.
+    either = {"script": "None", "m": "None"} if script or component.get("m") else {}
+    explicit = {**either, **{key: value for key, value in component.items() if value is not None}}
+    ddp, engine = Section(f"component:{_COMPONENT}", files, explicit), Section(scheduler, files, cfg)
+    job = read_component(ddp)
+    arguments, options = read(engine, job, folder)
+    if job.mounts and backend != "kubernetes":
+        ddp.ignore(["mounts"], "only Kubernetes makes them.")
+    if backend == "slurm":
+        # To TorchX it is a folder there.
+        ddp.ignore(["image"], "on Slurm the job runs on the nodes themselves.")
+        arguments["image_uri"] = None
+    if conn_id:
+        arguments["conn_id"] = conn_id
+        options |= dict.fromkeys(options.keys() & ADDRESS_OPTIONS)
+    if files and backend != "sagemaker":
+        arguments["processes_per_instance"] = arguments["processes_per_instance"] or _DEFAULT_PROCESSES
+    arguments |= _code(arguments, run.get("workspace"), folder, is_configured=bool(files))
+    texts = [*arguments["arguments"], *arguments["environment"].values()]
+    texts += arguments.get("hyperparameters", {}).values()
+    arguments["macros"] = (bool(files) and any("$" in str(text) for text in texts)) or None
+
+    for values, names in (arguments, ("image_uri", "output_path")), (options, ("role", "instance_type")):
+        values.update({name: value for name in names if (value := getattr(fallbacks, name))})
+    for section in ddp, engine:
+        section.ignore_the_rest()
+    if problems := [*run.problems, *ddp.problems, *engine.problems]:
+        raise InvalidJobError(*problems)
+    origins = {
+        **{name: engine.key(name) for name in (*arguments, *options) if engine.has(name)},
+        **{name: ddp.key(key) for name, key in KEYS.items() if ddp.has(key) or name == "image_uri"},
+        **{name: engine.key(name) for name in ("role", "instance_type") if backend == "sagemaker"},
+    }
+    warnings = [*(f"It takes settings from {found}." for found in files if not config), *_misspelt(files)]
+    return Imported(
+        path=path,
+        name=dag_id(job.name),
+        arguments=placed(backend, arguments, options, fallbacks),
+        origins=origins if files else {},
+        warnings=(*warnings, *ddp.warnings, *engine.warnings),
+    )
+
+
+def _scheduler(path: Path, named: str | None, files: Mapping[Path, Sections]) -> str:
+    ours = {backend: scheduler for scheduler, (backend, _) in reversed(SCHEDULERS.items())}
+    if named:
+        if (scheduler := ours.get(named.lower(), named.lower())) not in SCHEDULERS:
+            fix = f"No back end stands for it. {suggest(named, {*SCHEDULERS, *ours})}"
+            raise refusal(path, [Problem("scheduler", named, fix)])
+        return scheduler
+    present = [name for name in SCHEDULERS if any(name in sections for sections in files.values())]
+    if len(present) > 1:
+        fix = f"It has sections for {', '.join(present)}. Name one here, or give the back end."
+        raise refusal(path, [Problem("[cli:run] scheduler", NO_VALUE, fix)])
+    return present[0] if present else ours["local"]
+
+
+def _misspelt(files: Mapping[Path, Sections]) -> list[str]:
+    known = [*SCHEDULERS, "cli:run", f"component:{_COMPONENT}"]
+    others = {
+        name: suggest(name, known) for sections in files.values() for name in sections if name not in known
+    }
+    # The sections of TorchX's other commands, components and schedulers are in order.
+    return [
+        f"[{name}] is ignored. {advice}"
+        for name, advice in others.items()
+        if advice.startswith("Did")
+        and not name.startswith(("cli:", "component:", "kubernetes_", "aws_batch"))
+    ]
+
+
+def _code(
+    arguments: Mapping[str, Any], workspace: str | None, folder: Path, *, is_configured: bool
+) -> dict[str, Any]:
+    entry_point, source = arguments["entry_point"], arguments.get("source_dir")
+    if arguments.get("git_config") or is_s3(source) or is_s3(workspace):
+        return {"source_dir": workspace if is_s3(workspace) else source}
+    is_module, script = entry_point.startswith("-m "), resolved(entry_point, folder)
+    # An empty workspace is TorchX's way to use the image's own code.
+    if (workspace == "" and not source) or (Path(entry_point).is_absolute() and not script.exists()):
+        return {"entry_point": entry_point if is_module else CLUSTER_PATH + entry_point}
+    if named := source or workspace:
+        root = resolved(named, folder)
+        script = resolved(entry_point, root) if resolved(entry_point, root).exists() else script
+    else:
+        root = folder if is_module or (is_configured and script.is_relative_to(folder)) else script.parent
+        # Such a folder is no project, and holds what must not be shipped.
+        if root in (Path.home(), Path(tempfile.gettempdir()), Path(root.anchor)):
+            return {"entry_point": entry_point if is_module else str(script)}
+    is_inside = not is_module and script.exists() and script.is_relative_to(root)
+    return {
+        "entry_point": str(script.relative_to(root)) if is_inside else entry_point,
+        "source_dir": str(root),
+    }

@@ -1,0 +1,150 @@
+"""The sections of .torchxconfig files, and the ways in which TorchX spells a value."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from airflow_sm_torch.importers.reading import read_text, unreadable
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, suggest
+
+FILE_NAME = ".torchxconfig"
+_VARIABLE = "TORCHXCONFIG"
+# Each %(key)s may multiply a value's size.
+_MOST_REFERENCES = 16
+_MAY_HOLD_SECRETS = ("env", "environment", "hyperparameters", "git_config", "script_args", "tags")
+_QUOTED = r""""[^"]*"|'[^']*'"""
+_ASSIGNMENT = re.compile(rf"\s*([\w.-]+)\s*=\s*({_QUOTED}|.*?)(?:[,;](?=\s*[\w.-]+\s*=)|$)", re.DOTALL)
+
+Sections = dict[str, dict[str, str]]
+
+
+def find_configs(folder: Path) -> list[Path]:
+    """Those that TorchX reads when it is run in `folder`. The first one's values win."""
+    if named := os.environ.get(_VARIABLE):
+        if not Path(named).is_file():
+            raise InvalidJobError(
+                Problem(_VARIABLE, named, "There is no such file. Correct it, or unset it.")
+            )
+        return [Path(named).absolute()]
+    return [path for place in dict.fromkeys((Path.home(), folder)) if (path := place / FILE_NAME).is_file()]
+
+
+def read_sections(path: Path) -> Sections:
+    text = read_text(path)
+    if text.count("%(") > _MOST_REFERENCES:
+        raise unreadable(path, f"It has more than {_MOST_REFERENCES} %(key)s references. Write them out.")
+    parser = configparser.ConfigParser()
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        parser.read_string(text)
+        # TorchX's names are all in lower case, so another case can mean nothing else.
+        return {name.strip().lower(): dict(parser.items(name)) for name in parser.sections()}
+    except configparser.InterpolationError as error:
+        fix = "It holds a % that refers to no key. Write %% for a percent sign."
+        raise InvalidJobError(Problem(f"{path}: [{error.section}] {error.option}", NO_VALUE, fix)) from None
+    except configparser.MissingSectionHeaderError as error:
+        raise unreadable(path, f"Line {error.lineno} is in no section. Put a [section] above it.") from None
+    except configparser.ParsingError as error:
+        # Not the line itself, which may hold a secret.
+        raise unreadable(path, f"Line {error.errors[0][0]} is no setting. Write key = value.") from None
+    except configparser.Error as error:
+        raise unreadable(path, f"{str(error).partition(' [')[2].replace(']', '', 1)}. Keep one.") from None
+
+
+class Section:
+    """One section of all files, with `explicit` values first. Notes its problems and warnings."""
+
+    def __init__(self, name: str, files: Mapping[Path, Sections], explicit: Mapping[str, object]) -> None:
+        self.name = name
+        self.problems: list[Problem] = []
+        self.warnings: list[str] = []
+        self._values: dict[str, object] = {}
+        self._homes: dict[str, Path] = {}
+        self._first_file = next(iter(files), None)
+        self._asked: set[str] = set()
+        for path, sections in reversed([*files.items()]):
+            for key, value in sections.get(name, {}).items():
+                self._values[key.lower()], self._homes[key.lower()] = value, path
+        for key, given in explicit.items():
+            if given is not None:
+                self._values[key.lower()] = given
+                self._homes.pop(key.lower(), None)
+
+    def key(self, key: str) -> str:
+        return f"[{self.name}] {key}"
+
+    def has(self, key: str) -> bool:
+        """Whether a file gives it."""
+        return key.lower() in self._homes
+
+    def get(self, key: str, parse: Callable[[str], Any] = str) -> Any:
+        """None if it is absent, unfilled or bad. `parse` raises `ValueError` with the fix."""
+        self._asked.add(key.lower())
+        value = self._values.get(key.lower())
+        if not isinstance(value, str | int | os.PathLike):
+            return value
+        text = str(value)
+        if text == "None" or text.startswith("#FIXME"):
+            return None
+        try:
+            return parse(text)
+        except ValueError as error:
+            self.refuse(key, str(error))
+            return None
+
+    def refuse(self, key: str, fix: str) -> None:
+        value = self._values.get(key.lower(), "None")
+        # A missing key belongs in the first file.
+        home = self._first_file if value == "None" else self._homes.get(key.lower())
+        shown = NO_VALUE if value == "None" or key in _MAY_HOLD_SECRETS else value
+        self.problems.append(Problem(f"{home}: {self.key(key)}" if home else key, shown, fix))
+
+    def ignore(self, keys: Iterable[str], why: str) -> None:
+        self.warnings += [f"{self.key(key)} is ignored: {why}" for key in keys if self.get(key)]
+
+    def ignore_the_rest(self) -> None:
+        for key in sorted(self._values.keys() - self._asked):
+            advice = suggest(key, self._asked) if self._asked else "Remove it."
+            if key in self._homes:
+                self.warnings.append(f"{self.key(key)} is ignored: there is no such key. {advice}")
+            else:
+                self.problems.append(Problem(key, NO_VALUE, f"[{self.name}] has no such key. {advice}"))
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"\d{1,12}", text):
+        raise ValueError("Give a whole number, with no comment after it.")
+    return int(text)
+
+
+def boolean(text: str) -> bool:
+    if (state := configparser.ConfigParser.BOOLEAN_STATES.get(text.lower())) is None:
+        raise ValueError("Give true or false.")
+    return state
+
+
+def items(text: str) -> list[str]:
+    return [item.strip() for item in re.split(r"[;,\n]", text) if item.strip()]
+
+
+def scheduler_dict(text: str) -> dict[str, str]:
+    pairs = [item.partition(":") for item in items(text)]
+    if not all(colon for _, colon, _ in pairs):
+        raise ValueError("Write key:value;key:value. A value can hold no comma or semicolon.")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def component_dict(text: str) -> dict[str, str]:
+    """A value runs up to the next `,KEY=`, so that `A=1,2,B=3` gives A a list."""
+    pairs, position, text = {}, 0, text.strip()
+    while position < len(text):
+        if not (match := _ASSIGNMENT.match(text, position)):
+            raise ValueError("Write KEY=value,KEY=value.")
+        value, position = match[2].strip(), match.end()
+        pairs[match[1]] = value[1:-1] if re.fullmatch(_QUOTED, value) else value
+    return pairs

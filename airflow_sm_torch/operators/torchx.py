@@ -1,0 +1,54 @@
+"""A TorchX job's arguments, for a DAG file."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.importers.torchx import import_torchx
+from airflow_sm_torch.operators.literals import as_literals
+from airflow_sm_torch.workspace.sources import resolved
+
+log = logging.getLogger(__name__)
+
+
+def arguments_from_torchx(
+    config: str | os.PathLike[str] | None = None,
+    *,
+    scheduler: str | None = None,
+    conn_id: str | None = None,
+    cfg: Mapping[str, Any] | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+    **component: Any,
+) -> dict[str, Any]:
+    """The arguments of `TorchJobOperator` for the job that `torchx run dist.ddp` would start.
+
+    No text in them is a template. What is given here wins over the files.
+
+    :param config: Absolute, or relative to the calling DAG file. By default `$TORCHXCONFIG`, or else the
+        `.torchxconfig` at home and the one beside the DAG file.
+    :param scheduler: TorchX's name for it, or a back end's.
+    :param conn_id: The connection to it, in the place of an address in the file.
+    :param cfg: Keys of the scheduler's section.
+    :param workspace: The folder to ship, relative to the config. By default the config's own.
+    :param component: Those of `dist.ddp`: `script`, `m`, `script_args`, `j`, `h`, `env` and the rest.
+    """
+    folder = Path(inspect.stack(0)[1].filename).absolute().parent
+    imported = import_torchx(
+        resolved(os.fspath(config), folder) if config else None,
+        Fallbacks(scheduler),
+        folder=folder,
+        component=component,
+        cfg=cfg or {},
+        workspace=None if workspace is None else os.fspath(workspace),
+        conn_id=conn_id,
+    )
+    for warning in imported.warnings:
+        log.warning("%s: %s", imported.path, warning)
+    arguments: dict[str, Any] = as_literals(imported.arguments)
+    return arguments
