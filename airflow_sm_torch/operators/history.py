@@ -116,6 +116,8 @@ class History:
     def _code_hash(self, job: Job[Any]) -> str | None:
         if job.sources.bundle:
             return job.sources.bundle.digest
+        if not job.spec.source_dir:  # The image's own entry point, which has all its code there.
+            return "none"
         with suppress(AccessDeniedError, AwsRefusedError):
             return s3.digest(self._hook().aws, s3.code_prefix(str(job.spec.source_dir)))
         return None
