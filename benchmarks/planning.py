@@ -29,19 +29,20 @@ def cpu_seconds(command, home):
 
 def main():
     files = sorted(map(str, Path(sys.argv[1], "recipes_collection", "recipes").rglob("*.yaml")))
-    plan = [str(Path(sys.executable).with_name("sm-torch")), "plan", "--json", *FLAGS, *files]
     worst = 0
     with tempfile.TemporaryDirectory() as home:
-        peer, done = cpu_seconds([sys.executable, "-c", PEER, *files], home)
-        done.check_returncode()
-        print(f"{len(files)} recipes. OmegaConf loads one in {peer / len(files):.3f} CPU seconds.")
         for backend in ("sagemaker", "kubernetes", "slurm"):
-            seconds, done = cpu_seconds([*plan, "--backend", backend], home)
-            planned = sum("request" in answer for answer in json.loads(done.stdout))
-            # The refused files' time counts against those that are planned.
-            worst = max(worst, seconds / planned)
+            plan = [str(Path(sys.executable).with_name("sm-torch")), "plan", "--json", *FLAGS, "-s", backend]
+            # A refusal is quicker than a plan, so only the files that the engine can run are timed.
+            answers = json.loads(cpu_seconds([*plan, *files], home)[1].stdout)
+            planned = [answer["file"] for answer in answers if "request" in answer]
+            ours, done = cpu_seconds([*plan, *planned], home)
+            peer, loaded = cpu_seconds([sys.executable, "-c", PEER, *planned], home)
+            done.check_returncode()
+            loaded.check_returncode()
+            worst = max(worst, each := ours / len(planned))
             print(
-                f"{backend}: {planned} planned, {seconds / planned:.3f} s each, {seconds / peer:.2f}x in all"
+                f"{backend}: {len(planned)} of {len(files)}, {each:.3f} s each, {ours / peer:.2f}x the peer"
             )
     return worst > MOST_SECONDS_A_FILE
 
