@@ -15,7 +15,8 @@ from tests.support.tasks import IMAGE, ROLE
 def pytest_collection_modifyitems(items):
     """Each cluster's tests are a group of their own, so that it runs for no longer than they do."""
     for item in items:
-        if groups.group_of(item) == "clusters":
+        # An Airflow costs more to start than all the clusters, so the tests that need one stay together.
+        if groups.group_of(item) == "clusters" and "airflow" not in item.fixturenames:
             given = item.callspec.params.values() if hasattr(item, "callspec") else ()
             for backend in CLUSTERS:
                 if backend in given or f"{backend}_engine" in item.fixturenames:
