@@ -90,6 +90,8 @@ class JobStatus(BaseModel):
     metric_definitions: dict[str, str] = {}
     # Whether the last lines of the log may add to `metrics`, or correct them.
     metrics_incomplete: bool = False
+    # Without the runtime, no node prints its metrics' last values, and the whole log is read for them.
+    has_runtime: bool = True
     # Whether no more lines will come, though a node that was lost has printed no last one.
     logs_are_final: bool = False
     # Set for a job that cannot go on: seconds of this phase after which its task should stop it.

@@ -20,6 +20,8 @@ def with_final_metrics(backend: Backend[Any], status: JobStatus, late_log_wait: 
     """Blocks for up to `late_log_wait`. `metrics_incomplete` stays set if the lines cannot be had."""
     if not status.metrics_incomplete:
         return status
+    if not status.has_runtime:
+        return _with_printed_metrics(backend, status)
     # Only a node that has succeeded is sure to have printed its last line.
     patience = late_log_wait if status.state is JobState.SUCCEEDED else 0
     answer_by = time.time() + patience
@@ -42,6 +44,24 @@ def with_final_metrics(backend: Backend[Any], status: JobStatus, late_log_wait: 
     sure = [message for node in said.values() for message in node if complete or message.get("rank") == 0]
     metrics = {**status.metrics, **tally.from_messages(sure)}
     return status.model_copy(update={"metrics": metrics, "metrics_incomplete": not complete})
+
+
+def _with_printed_metrics(backend: Backend[Any], status: JobStatus) -> JobStatus:
+    try:
+        streams = latest_attempt(backend.log_streams(status.name))
+        hosts = sorted(streams, key=lambda stream: stream.host)
+        metrics = tally.combined(_last_values(backend, status, stream) for stream in hosts)
+    except EngineError:
+        return status
+    return status.model_copy(update={"metrics": metrics, "metrics_incomplete": False})
+
+
+def _last_values(backend: Backend[Any], status: JobStatus, stream: LogStream) -> dict[str, float | None]:
+    seen, page = tally.Tally(status.metric_definitions, keeps_matches=True), None
+    while page is None or page.more:
+        page = backend.read_logs(status.name, stream, page.cursor if page else None)
+        seen.take("\n".join(line.text for line in page.lines).encode())
+    return seen.values
 
 
 def _lines_due(status: JobStatus, late_log_wait: float, *, has_printed: bool) -> float:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import signal
 import sys
+from pathlib import Path
 
+HANDOVER_ARGUMENT = "hand-over"
 RSH_ARGUMENT = "rsh"
 STAND_IN_ARGUMENT = "stand-in"
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -20,6 +22,11 @@ def main() -> None:
         from .rsh import rsh
 
         sys.exit(rsh(sys.argv[2], sys.argv[3:]))
+    if sys.argv[1:2] == [HANDOVER_ARGUMENT]:
+        from .handover import hand_over
+
+        hand_over(*map(Path, sys.argv[2:]))
+        return
     if len(sys.argv) != 2:
         sys.exit("Usage: python runtime.pyz JOB_JSON")
 

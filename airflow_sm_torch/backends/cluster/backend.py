@@ -14,7 +14,7 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Backend, Job, Plan, Submission
 from airflow_sm_torch.backends.cluster.card import JobCard
 from airflow_sm_torch.backends.cluster.options import ClusterOptions
-from airflow_sm_torch.backends.cluster.results import Results
+from airflow_sm_torch.backends.cluster.results import Results, saves_results
 from airflow_sm_torch.backends.launch import launch_document, master_port, shown_hyperparameters
 from airflow_sm_torch.backends.outputs import read_output
 from airflow_sm_torch.job.errors import Problem
@@ -104,19 +104,26 @@ class Draft:
     def __init__(self, place: Place, job: Job[Any], submission: Submission) -> None:
         self._handle = place.job(submission.name)
         self._job = job
+        self._place, self._submission = place, submission
         self.name = submission.name
         self.results = Results.of(job, submission)
         self.has_output_in_s3 = is_s3(self.results.output)
         spec, kind = job.spec, job.options.instance_types[0]
+        is_saved = saves_results(spec)
         self.card = JobCard(
             tags={**job.secrets.mask(spec.tags), **submission.tags, **spec.price_tags(kind)},
-            model_uri=self.results.model,
-            output_uri=self.results.output,
-            checkpoint_uri=self.results.checkpoints,
+            model_uri=self.results.model if is_saved else None,
+            output_uri=self.results.output if is_saved else None,
+            checkpoint_uri=self.results.checkpoints if is_saved else job.options.checkpoint_dir,
             instance_type=kind,
             instance_count=spec.nodes,
             metric_definitions=spec.metric_definitions,
+            has_runtime=spec.launcher != "image",
         )
+
+    def of(self, part: Job[Any]) -> Draft:
+        """The draft of something that runs beside the job, under its name."""
+        return self if part is self._job else Draft(self._place, part, self._submission)
 
     def launch(
         self, bundle: str, local_inputs: Mapping[str, str], node: Mapping[str, Any], **engine: Any

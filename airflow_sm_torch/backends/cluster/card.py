@@ -51,6 +51,7 @@ class JobCard(BaseModel):
     instance_type: str | None = None
     instance_count: int | None = None
     metric_definitions: dict[str, str] = {}
+    has_runtime: bool = True
 
     @classmethod
     def parse(cls, text: str | None) -> JobCard:
@@ -81,7 +82,7 @@ class JobCard(BaseModel):
             model_uri=self.model_uri if succeeded else None,
             created_at=phases[0].start if phases else None,
             phases=tuple(phases),
-            metrics_incomplete=standing.released and self.model_uri is not None,
+            metrics_incomplete=standing.released and self.instance_count is not None,
             logs_are_final=standing.released,
             instance_seconds=math.ceil(trained) * self.instance_count
             if standing.released and self.instance_count

@@ -8,6 +8,14 @@ from typing import Any, NamedTuple
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.base import Job, Submission
 from airflow_sm_torch.job.owner import FINGERPRINT_TAG, KEY_TAG, ROUND_TAG
+from airflow_sm_torch.job.spec import JobSpec
+
+# In a pod, and gone with it.
+_UNSAVED = "/opt/ml/sm-torch/unsaved"
+
+
+def saves_results(spec: JobSpec) -> bool:
+    return bool(spec.output_path) and spec.launcher != "image"
 
 
 class Results(NamedTuple):
@@ -18,6 +26,9 @@ class Results(NamedTuple):
     @classmethod
     def of(cls, job: Job[Any], submission: Submission) -> Results:
         """A cluster forgets ended jobs, and their names come round again. So a name alone is no place."""
+        if not saves_results(job.spec):
+            checkpoints = job.options.checkpoint_dir or f"{_UNSAVED}/checkpoints"
+            return cls(f"{_UNSAVED}/model", f"{_UNSAVED}/output", checkpoints)
         root = str(job.spec.output_path)
         key, work, clears = (submission.tags.get(tag, "") for tag in (KEY_TAG, FINGERPRINT_TAG, ROUND_TAG))
         own = s3.join(root, f"{submission.name}-{_digest(key, work, clears)}")

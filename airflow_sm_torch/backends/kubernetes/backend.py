@@ -10,14 +10,16 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend, Draft
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard
-from airflow_sm_torch.backends.kubernetes import kinds, logs, releases, tombstones
+from airflow_sm_torch.backends.kubernetes import kinds, releases, tombstones
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError, RefusedError
 from airflow_sm_torch.backends.kubernetes.helm import Helm, may_hold_chart, write_chart
+from airflow_sm_torch.backends.kubernetes.holders import abridged
 from airflow_sm_torch.backends.kubernetes.inventory import Inventory
 from airflow_sm_torch.backends.kubernetes.kinds import Object
-from airflow_sm_torch.backends.kubernetes.manifests import Manifests, abridged
+from airflow_sm_torch.backends.kubernetes.logs import Logs
+from airflow_sm_torch.backends.kubernetes.manifests import Manifests
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
-from airflow_sm_torch.backends.kubernetes.payload import LARGEST_OBJECT_BYTES, Payload, mount_of
+from airflow_sm_torch.backends.kubernetes.payload import mount_of
 from airflow_sm_torch.backends.kubernetes.status import status_of
 from airflow_sm_torch.job.errors import (
     NO_VALUE,
@@ -41,8 +43,9 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         self._api = api
         self._helm = helm
         self._inventory = Inventory(api)
+        self._logs = Logs(api, self._inventory.masks)
         # A plan shows no file's content and no secret value, so these stay here for its submit.
-        self._planned: dict[str, tuple[Manifests, Payload]] = {}
+        self._planned: dict[str, Manifests] = {}
         self._releases: dict[str, releases.Release] = {}
 
     def resolve(self, job: Job[KubernetesOptions], problems: list[Problem]) -> Job[KubernetesOptions]:
@@ -56,30 +59,29 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
     def plan(self, job: Job[KubernetesOptions], submission: Submission) -> Plan:
         if job.options.chart:
             return releases.plan_release(job, submission)
-        draft, payload = Draft(self.place, job, submission), Payload(job)
-        manifests = Manifests(job, draft, payload)
-        problems = list(payload.problems())
-        if len(manifests.job_file) > LARGEST_OBJECT_BYTES:
-            fix = f"In job.json they pass {LARGEST_OBJECT_BYTES:,} bytes. Pass a file instead."
-            problems.append(Problem("arguments, hyperparameters and environment", NO_VALUE, fix))
-        if problems:
-            raise InvalidJobError(*problems)
-        self._planned = {draft.name: (manifests, payload)}
+        draft = Draft(self.place, job, submission)
+        manifests = Manifests(job, draft)
+        if manifests.problems:
+            raise InvalidJobError(*manifests.problems)
+        self._planned = {draft.name: manifests}
         objects = [manifests.workload, *map(abridged, manifests.dependents)]
-        return draft.plan({"namespace": self._api.namespace, "objects": objects}, manifests.launch)
+        is_unused = job.spec.output_path and not draft.card.model_uri
+        note = "The image's own entry point saves its results itself. Nothing is put in output_path."
+        request = {"namespace": self._api.namespace, "objects": objects}
+        return draft.plan(request, manifests.launch, *[note] * bool(is_unused))
 
     def export(self, job: Job[KubernetesOptions], plan: Plan) -> list[str]:
         given = job.options.export_chart
         if given is None:
             return []
         # With no owner: the reaper would take the installed job for an orphan.
-        draft, payload = Draft(self.place, job, Submission(plan.name, {})), Payload(job)
-        manifests, folder = Manifests(job, draft, payload), resolved(given, job.base)
+        draft = Draft(self.place, job, Submission(plan.name, {}))
+        manifests, folder = Manifests(job, draft), resolved(given, job.base)
         if manifests.has_secrets or any(secret_values(job.options.pod_override, job.secrets.is_sensitive)):
             raise InvalidJobError(
                 Problem("export_chart", given, "The chart would hold a secret. Pass that in `secrets`.")
             )
-        if not payload.fits:
+        if not manifests.fits:
             fix = "A chart carries only what fits in a ConfigMap. Put the code and inputs in S3."
             raise InvalidJobError(Problem("export_chart", given, fix))
         if not may_hold_chart(folder):
@@ -98,18 +100,18 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         if job.options.chart:
             release = self._releases[plan.name] = releases.check_release(self._helm, job, plan)
             return release.notes
-        manifests, payload = self._planned[plan.name]
-        if not payload.fits:
+        manifests = self._planned[plan.name]
+        if not manifests.fits:
             # What the server would refuse, before anything is uploaded.
             with suppress(NameTakenError, QuotaError):
                 self._create(manifests.workload, dry_run=True)
-        return payload.upload(self._aws)
+        return [line for payload in manifests.payloads for line in payload.upload(self._aws)]
 
     def submit(self, plan: Plan) -> None:
         if "helm" in plan.request:
             releases.install(self._api, self._helm, plan.name, self._releases.pop(plan.name))
             return
-        manifests, _ = self._planned[plan.name]
+        manifests = self._planned[plan.name]
         if tombstones.find(self._api, plan.name):
             raise NameTakenError(f"A job named {plan.name} has just been stopped.")
         self._create(manifests.workload, dry_run=True)
@@ -214,13 +216,13 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
 
     def log_streams(self, name: str) -> list[LogStream]:
         pods = self._inventory.pods(name, None) or self._inventory.pods(name, self._inventory.parts(name))
-        return logs.streams(pods)
+        return self._logs.streams(pods)
 
     def read_logs(self, name: str, stream: LogStream, cursor: str | None) -> LogPage:
-        return logs.read(self._api, stream, cursor)
+        return self._logs.read(stream, cursor)
 
     def tail_logs(self, name: str, stream: LogStream, count: int) -> LogPage:
-        return logs.tail(self._api, stream, count)
+        return self._logs.tail(stream, count)
 
 
 def _lacks(job: Job[KubernetesOptions]) -> Iterator[Problem]:
@@ -229,7 +231,7 @@ def _lacks(job: Job[KubernetesOptions]) -> Iterator[Problem]:
     if not spec.image_uri:
         yield Problem("image_uri", NO_VALUE, "Kubernetes needs one. Give any image with python3 and torch.")
     lasting = "Give s3://bucket/prefix, or a folder in one of the option volumes."
-    if not spec.output_path:
+    if not spec.output_path and spec.launcher == "torchrun":
         yield Problem("output_path", NO_VALUE, f"Without it the model would go with its pod. {lasting}")
     paths = {
         "output_path": spec.output_path,

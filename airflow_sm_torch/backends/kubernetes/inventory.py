@@ -13,9 +13,10 @@ from airflow_sm_torch.backends.cluster.card import CARD_KEY
 from airflow_sm_torch.backends.kubernetes import kinds, releases, tombstones
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError
 from airflow_sm_torch.backends.kubernetes.kinds import JOB_LABEL, Kind, Object, labels_of
+from airflow_sm_torch.backends.kubernetes.masks import Masks
 from airflow_sm_torch.backends.kubernetes.status import CREATING, NO_PODS, being_created, is_live, status_of
 from airflow_sm_torch.job.errors import JobNotFoundError
-from airflow_sm_torch.job.states import JobStatus
+from airflow_sm_torch.job.states import JobState, JobStatus
 
 # How long a kind of which none is watched is left out of the rounds.
 _RESURVEY_SECONDS = 60
@@ -34,6 +35,7 @@ class Parts(NamedTuple):
 class Inventory:
     def __init__(self, api: Api) -> None:
         self._api = api
+        self.masks = Masks(api)
         # For each live job that has been seen: its tombstone, should somebody delete it.
         self._seen: dict[str, Object] = {}
         self._unused_since: dict[Kind, float] = {}
@@ -63,6 +65,8 @@ class Inventory:
             if status.phase in (NO_PODS, CREATING):
                 warning = self._warning(being_created(pods) or workload)
                 status = status_of(name, parts.owner, workload, pods, warning)
+            if status.state is JobState.FAILED and pods and (masker := self.masks.of(pods[0])):
+                status = status.model_copy(update={"reason": masker.mask_text(status.reason)})
             return self._noted(status, parts)
         tombstone = tombstones.find(self._api, name)
         if tombstone is None and name in self._seen:
@@ -108,10 +112,10 @@ class Inventory:
         pace()
         workloads = [thing for kind in kinds.WORKLOADS.values() for thing in self._list(kind, JOB_LABEL)]
         pods, names = self._pods_by_job(), {thing["metadata"]["name"] for thing in workloads}
-        yield from (
-            status_of(thing["metadata"]["name"], thing, thing, pods[thing["metadata"]["name"]])
-            for thing in workloads
-        )
+        for thing in workloads:
+            status = status_of(thing["metadata"]["name"], thing, thing, pods[thing["metadata"]["name"]])
+            # The rest is the end of a log, which only a description masks.
+            yield status.model_copy(update={"reason": status.reason.partition("\n")[0]})
         others = self._api.list(kinds.CONFIG_MAP, releases.RECORD_LABEL) + (
             [] if live_only else self._list(kinds.EVENT, JOB_LABEL)
         )

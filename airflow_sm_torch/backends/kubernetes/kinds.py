@@ -8,6 +8,9 @@ Object = dict[str, Any]
 
 JOB_LABEL = "sm-torch/job"
 KEY_LABEL = "sm-torch/key"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+# On a pod that is not one of several alike.
+ROLE_LABEL = "sm-torch/role"
 # On a workload: how long its pods may fail to start.
 PATIENCE_KEY = "sm-torch/patience"
 

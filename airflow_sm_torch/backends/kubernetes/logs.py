@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 
 from airflow_sm_torch.backends.base import LogLine, LogPage, LogStream
 from airflow_sm_torch.backends.kubernetes.api import Api
-from airflow_sm_torch.backends.kubernetes.kinds import JOB_LABEL, WORKLOADS, Object, labels_of
+from airflow_sm_torch.backends.kubernetes.kinds import JOB_LABEL, ROLE_LABEL, WORKLOADS, Object, labels_of
+from airflow_sm_torch.backends.kubernetes.masks import Masks
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
-from airflow_sm_torch.backends.kubernetes.status import epoch
+from airflow_sm_torch.backends.kubernetes.status import epoch, failed_preparation
+from airflow_sm_torch.runtime.masking import Masker
 
 _PAGE_BYTES = 2 * 1024 * 1024
 _LINE = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) (.*)", re.DOTALL)
@@ -19,8 +21,33 @@ _LINE = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) (
 _Time = tuple[int, int]
 
 
-def streams(pods: Sequence[Object]) -> list[LogStream]:
-    found = []
+class Logs:
+    def __init__(self, api: Api, masks: Masks) -> None:
+        self._api = api
+        self._masks = masks
+        self._maskers: dict[LogStream, Masker] = {}
+
+    def streams(self, pods: Sequence[Object]) -> list[LogStream]:
+        found = dict(_streams(pods))
+        self._maskers |= {stream: masker for stream, pod in found.items() if (masker := self._masks.of(pod))}
+        return list(found)
+
+    def read(self, stream: LogStream, cursor: str | None) -> LogPage:
+        return self._masked(stream, _read(self._api, stream, cursor))
+
+    def tail(self, stream: LogStream, count: int) -> LogPage:
+        lines = _parsed(_fetch(self._api, stream, tailLines=count))
+        return self._masked(stream, _page(stream, lines, lines, None, False))
+
+    def _masked(self, stream: LogStream, page: LogPage) -> LogPage:
+        if masker := self._maskers.get(stream):
+            return page._replace(
+                lines=[line._replace(text=masker.mask_text(line.text)) for line in page.lines]
+            )
+        return page
+
+
+def _streams(pods: Sequence[Object]) -> Iterator[tuple[LogStream, Object]]:
     for pod in sorted(pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"])):
         if pod.get("status", {}).get("phase", "Pending") == "Pending":
             continue
@@ -29,14 +56,14 @@ def streams(pods: Sequence[Object]) -> list[LogStream]:
             (marks[kind.index_label] for kind in WORKLOADS.values() if kind.index_label in marks), None
         )
         containers = [container["name"] for container in pod["spec"]["containers"]]
-        container = CONTAINER if CONTAINER in containers else containers[0]
-        host = f"node-{index}" if index and JOB_LABEL in marks else name
+        container = failed_preparation(pod) or (CONTAINER if CONTAINER in containers else containers[0])
+        role = marks.get(ROLE_LABEL)
+        host = f"{role or 'node'}-{index}" if index and JOB_LABEL in marks else role or name
         # An operator gives a new pod the name of the one that it replaces.
-        found.append(LogStream(f"{name}/{container}/{pod['metadata']['uid'][:8]}", host))
-    return found
+        yield LogStream(f"{name}/{container}/{pod['metadata']['uid'][:8]}", host), pod
 
 
-def read(api: Api, stream: LogStream, cursor: str | None) -> LogPage:
+def _read(api: Api, stream: LogStream, cursor: str | None) -> LogPage:
     seconds, nanoseconds, seen = map(int, (cursor or "0.0.0").split("."))
     after, limit = (seconds, nanoseconds), _PAGE_BYTES
     while True:
@@ -48,11 +75,6 @@ def read(api: Api, stream: LogStream, cursor: str | None) -> LogPage:
         if new or not is_full:
             return _page(stream, lines, new, cursor, is_full)
         limit *= 4
-
-
-def tail(api: Api, stream: LogStream, count: int) -> LogPage:
-    lines = _parsed(_fetch(api, stream, tailLines=count))
-    return _page(stream, lines, lines, None, False)
 
 
 def _fetch(api: Api, stream: LogStream, **query: object) -> bytes:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -12,6 +13,9 @@ from airflow_sm_torch.job.fields import Positive, Text, WholeSeconds, Word, eith
 from airflow_sm_torch.job.spec import DAY, JobSpec
 
 CONTAINER = "pytorch"
+# Fetches the data of an image that starts its own entry point.
+FETCHER = "inputs"
+RUNTIME_FOLDER = "/opt/sm-torch"
 # A pod's name has 63 characters and a release's 53. A later job's number, and an operator, take some.
 _LONGEST_NAME = 47
 _Name = Annotated[
@@ -84,6 +88,9 @@ class KubernetesOptions(ClusterOptions):
         if self.export_chart and not spec.plan_only:
             yield Problem("export_chart", self.export_chart, "It needs plan_only=True. Set that, or drop it.")
         yield from self._overridden()
+        yield from _misplaced_files(spec)
+        if spec.launcher == "image":
+            yield from _beyond_an_image(spec)
 
     def _overridden(self) -> Iterator[Problem]:
         pod = self.pod_override.get("spec", {})
@@ -111,3 +118,29 @@ class KubernetesOptions(ClusterOptions):
             {*ours & {"command", "args"}, *pod.keys() & {"restartPolicy", "hostname", "subdomain"}}
         ):
             yield Problem("pod_override", NO_VALUE, f"This provider controls {key}. Remove it.")
+
+
+def _misplaced_files(spec: JobSpec) -> Iterator[Problem]:
+    files = spec.absolute_files
+    for path, text in files.items():
+        folders = set(map(str, PurePosixPath(path).parents))
+        if RUNTIME_FOLDER in (path, *folders):
+            yield Problem(f"files[{path!r}]", NO_VALUE, "This provider's runtime is there. Choose another.")
+        for file in folders & files.keys():
+            yield Problem(f"files[{path!r}]", NO_VALUE, f"{file} is a file too, not a folder. Rename one.")
+        if re.search("[\ud800-\udfff]", text):
+            yield Problem(f"files[{path!r}]", NO_VALUE, "It holds a lone surrogate. Give valid Unicode.")
+
+
+def _beyond_an_image(spec: JobSpec) -> Iterator[Problem]:
+    """What only the runtime can do."""
+    reason = "The image's own entry point runs without this provider's runtime."
+    for name, reference in spec.secrets.items():
+        if not reference.startswith("kubernetes://"):
+            yield Problem(f"secrets[{name!r}]", NO_VALUE, f"{reason} Use kubernetes://<secret>/<key>.")
+    relative = [path for path in spec.files if not path.startswith("/")]
+    for path in (*relative, *(each.path for each in spec.downloads if not each.path.startswith("/"))):
+        yield Problem("files" if path in relative else "downloads", path, f"{reason} Give an absolute path.")
+    if spec.server:
+        fix = f"{reason} Name that program in entry_point, with the launcher plain."
+        yield Problem("server", NO_VALUE, fix)

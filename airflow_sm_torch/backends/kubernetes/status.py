@@ -10,7 +10,7 @@ from datetime import datetime
 from airflow_sm_torch.backends.cluster import card as common
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard, Standing, failed
 from airflow_sm_torch.backends.kubernetes.kinds import JOB, PATIENCE_KEY, Object, annotations_of
-from airflow_sm_torch.backends.kubernetes.options import CONTAINER
+from airflow_sm_torch.backends.kubernetes.options import CONTAINER, FETCHER
 from airflow_sm_torch.job.states import TRAINING, FailureClass, JobState, JobStatus
 
 NO_PODS = "NoPods"
@@ -31,6 +31,11 @@ def epoch(timestamp: str) -> float:
 
 def is_live(pod: Object) -> bool:
     return _status(pod).get("phase") not in ("Succeeded", "Failed")
+
+
+def failed_preparation(pod: Object) -> str | None:
+    """The container that could not fetch the pod's data, so that the job's own never ran."""
+    return FETCHER if any(state["exitCode"] for state in _states(pod, "terminated", only=FETCHER)) else None
 
 
 def being_created(pods: Sequence[Object]) -> Object | None:
@@ -152,11 +157,12 @@ def _failure(workload: Object, verdict: Object, pods: Sequence[Object]) -> Stand
                     f"Pod {name}: {word['reason']}. {word.get('message', '')}".strip(),
                     FailureClass.INFRASTRUCTURE,
                 )
-    for pod in pods:
-        for state in _states(pod, "terminated"):
-            if state["exitCode"] not in (0, _EXIT_CODE_OF_SIGTERM):
-                reason = f"Pod {pod['metadata']['name']} ended with code {state['exitCode']}."
-                return failed(f"{reason} {state.get('message', '')}".strip(), FailureClass.CODE_ERROR)
+    ends = [(pod["metadata"]["name"], state) for pod in pods for state in _states(pod, "terminated")]
+    # The others may only have lost a peer.
+    for name, state in sorted(ends, key=lambda end: end[1].get("finishedAt") or ""):
+        if state["exitCode"] not in (0, _EXIT_CODE_OF_SIGTERM):
+            reason = f"Pod {name} ended with code {state['exitCode']}.\n{state.get('message', '')}"
+            return failed(reason.strip(), FailureClass.CODE_ERROR)
     if workload["kind"] != JOB.name and not pods:  # Its operator has removed them.
         return failed(said, FailureClass.CODE_ERROR)
     return failed(f"A pod was deleted, or lost with its node. {said}".strip(), FailureClass.INFRASTRUCTURE)

@@ -19,6 +19,7 @@ spec:
               type: object
               required: [pytorchReplicaSpecs]
               properties:
+                nprocPerNode: {type: string}
                 elasticPolicy:
                   type: object
                   properties: {minReplicas: {type: integer}, maxReplicas: {type: integer}, rdzvBackend: {type: string}}

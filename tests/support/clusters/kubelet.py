@@ -1,10 +1,12 @@
-"""Stands in for a kubelet: runs a pod's first container under bubblewrap, and serves its log.
+"""Stands in for a kubelet: runs a pod's init containers and then its first one, under bubblewrap.
 
-Only the image `IMAGE` can be pulled, which is this machine. A claim is a folder under `claims`.
+Every image that can be pulled is this machine: `IMAGE`, and those in `Kubelet.entry_points`. A claim is a
+folder under `claims`. Pods share one network.
 """
 
 import base64
 import re
+import socket
 import ssl
 import subprocess
 import threading
@@ -15,12 +17,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+import httpx
 import psutil
 
 from tests.support.clusters.daemons import NODE_PATH, program
 from tests.support.sagemaker_double.sandbox import machine_without
 
 IMAGE = "tests/torch:1"
+# Its entry point is `sh -c`.
+SHELL_IMAGE = "tests/shell:1"
 NODE = "the-node"
 
 
@@ -32,9 +37,17 @@ def address_of(pod):
     return f"127.1.{'.'.join(str(byte % 250 + 1) for byte in bytes.fromhex(pod['metadata']['uid'][:4]))}"
 
 
+def expanded(text, variables):
+    return re.sub(
+        r"\$(\$|\((.*?)\))", lambda match: "$" if match[1] == "$" else variables.get(match[2], match[0]), text
+    )
+
+
 class Container:
-    def __init__(self, command, environment, memory_limit):
-        self.started_at, self.lines = now(), []
+    def __init__(self, spec, command, environment, memory_limit):
+        self.spec, self.started_at, self.lines = spec, now(), []
+        self._finished_at = None
+        self._is_ready = "readinessProbe" not in spec
         self.process = psutil.Popen(
             command,
             env=environment,
@@ -52,6 +65,20 @@ class Container:
         with self.process.stdout as output:
             for line in output:
                 self.lines.append(f"{now(fraction=True)} ".encode() + line)
+        self._finished_at = now()
+
+    def is_ready(self, address):
+        """Once, and for good."""
+        if not self._is_ready:
+            probe = self.spec["readinessProbe"]
+            with suppress(OSError, httpx.HTTPError):
+                if get := probe.get("httpGet"):
+                    url = f"{get['scheme'].lower()}://{address}:{get['port']}{get['path']}"
+                    self._is_ready = httpx.get(url, verify=False, timeout=1).status_code < 400
+                else:
+                    socket.create_connection((address, probe["tcpSocket"]["port"]), 1).close()
+                    self._is_ready = True
+        return self._is_ready
 
     def stop(self, grace):
         with suppress(psutil.Error, IndexError):
@@ -70,8 +97,12 @@ class Container:
         if (code := self.process.poll()) is None or self._reader.is_alive():
             return {"running": {"startedAt": self.started_at}}
         reason = "OOMKilled" if self._is_out_of_memory else "Error" if code else "Completed"
+        has_message = code and self.spec["terminationMessagePolicy"] == "FallbackToLogsOnError"
+        tail = b"".join(line.partition(b" ")[2] for line in self.lines[-80:])[-2048:]
         return {
             "terminated": {
+                "message": tail.decode(errors="replace") if has_message else "",
+                "finishedAt": self._finished_at,
                 "exitCode": code if code >= 0 else 128 - code,
                 "reason": reason,
                 "startedAt": self.started_at,
@@ -83,7 +114,8 @@ class Kubelet:
     def __init__(self, cluster, certificate, key):
         self._cluster = cluster
         self.claims = cluster.folder / "claims"
-        # By the pod's uid.
+        self.entry_points = {IMAGE: [], SHELL_IMAGE: ["sh", "-c"]}
+        # By the pod's uid: those that have been started, in order.
         self.containers = {}
         self._reported = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._log_handler())
@@ -121,47 +153,56 @@ class Kubelet:
                 self._sync(pod)
             for uid in self.containers.keys() - {pod["metadata"]["uid"] for pod in pods}:
                 with suppress(psutil.Error):
-                    self.containers.pop(uid).process.kill()
+                    self.containers.pop(uid)[-1].process.kill()
 
     def _sync(self, pod):
-        metadata, spec = pod["metadata"], pod["spec"]["containers"][0]
-        uid, path = metadata["uid"], self._cluster.path("pods", metadata["name"])
-        is_deleted = "deletionTimestamp" in metadata
-        state = {"terminated": {"exitCode": 137}} if is_deleted else None
-        if uid not in self.containers and not is_deleted:
-            state = self._start(pod)
-        if container := self.containers.get(uid):
-            if is_deleted:
-                container.stop(metadata["deletionGracePeriodSeconds"])
-            state = container.state()
-        if state != self._reported.get(uid):
-            self._reported[uid] = state
-            [(kind, details)] = state.items()
-            phase = {"waiting": "Pending", "running": "Running"}.get(kind) or (
-                "Failed" if details["exitCode"] else "Succeeded"
+        metadata, path = pod["metadata"], self._cluster.path("pods", pod["metadata"]["name"])
+        uid, is_deleted = metadata["uid"], "deletionTimestamp" in metadata
+        specs = [*pod["spec"].get("initContainers", ()), pod["spec"]["containers"][0]]
+        started = self.containers.get(uid, [])
+        if started and is_deleted:
+            started[-1].stop(metadata["deletionGracePeriodSeconds"])
+        states = [container.state() for container in started]
+        if len(states) < len(specs) and all(
+            each.get("terminated", {}).get("exitCode") == 0 for each in states
+        ):
+            states.append(
+                {"terminated": {"exitCode": 137}} if is_deleted else self._start(pod, specs[len(states)])
             )
-            own = {
-                "name": spec["name"],
-                "image": spec["image"],
-                "imageID": "",
-                "ready": False,
-                "restartCount": 0,
-                "state": state,
-            }
+        ended = states[-1].get("terminated")
+        phase = "Running" if len(states) == len(specs) and "running" in states[-1] else "Pending"
+        if ended:
+            phase = "Failed" if ended["exitCode"] else "Succeeded"
+        is_ready = phase == "Running" and self.containers[uid][-1].is_ready(address_of(pod))
+        states += [{"waiting": {"reason": "PodInitializing"}}] * (len(specs) - len(states))
+        if (states, is_ready) != self._reported.get(uid):
+            self._reported[uid] = (states, is_ready)
+            *first, own = (
+                {
+                    "name": spec["name"],
+                    "image": spec["image"],
+                    "imageID": "",
+                    "restartCount": 0,
+                    "state": state,
+                }
+                | {"ready": is_ready}
+                for spec, state in zip(specs, states, strict=True)
+            )
             status = {
                 "phase": phase,
                 "podIP": address_of(pod),
                 "startTime": pod["status"].get("startTime", now()),
+                "initContainerStatuses": first,
                 "containerStatuses": [own],
             }
             self._cluster.call("PATCH", f"{path}/status", {"status": status}, may_miss=True)
-        if is_deleted and "terminated" in state:
+        if is_deleted and ended:
             self._cluster.call("DELETE", path, {"gracePeriodSeconds": 0}, may_miss=True)
 
-    def _start(self, pod):
-        """The state of waiting, or None once it runs."""
-        spec, folder = pod["spec"]["containers"][0], self._cluster.folder / "pods" / pod["metadata"]["uid"]
-        if spec["image"] != IMAGE:
+    def _start(self, pod, spec):
+        """Returns its state."""
+        folder = self._cluster.folder / "pods" / pod["metadata"]["uid"]
+        if spec["image"] not in self.entry_points:
             return {
                 "waiting": {
                     "reason": "ImagePullBackOff",
@@ -174,11 +215,17 @@ class Kubelet:
             }
         except TypeError:  # Its ConfigMap or Secret is not there.
             return {"waiting": {"reason": "ContainerCreating"}}
+        variables = {}
         try:
-            variables = {variable["name"]: self._value(variable, pod) for variable in spec.get("env", ())}
+            for variable in spec.get("env", ()):
+                variables[variable["name"]] = self._value(variable, pod, variables)
         except (TypeError, KeyError):
             return {"waiting": {"reason": "CreateContainerConfigError", "message": "secret not found"}}
-        mounts = {Path(mount["mountPath"]): volumes[mount["name"]] for mount in spec.get("volumeMounts", ())}
+        mounts = {
+            Path(mount["mountPath"]): volumes[mount["name"]] / mount.get("subPath", "")
+            for mount in sorted(spec.get("volumeMounts", ()), key=lambda mount: mount["mountPath"])
+        }
+        given = (*spec.get("command", self.entry_points[spec["image"]]), *spec.get("args", ()))
         host = pod["spec"].get("hostname") or pod["metadata"]["name"]
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "hosts").write_text(
@@ -200,13 +247,14 @@ class Kubelet:
             *("--proc", "/proc", "--ro-bind", folder / "hosts", "/etc/hosts", "--chdir", "/"),
             *(item for inside, outside in mounts.items() for item in ("--bind", outside, inside)),
             "--",
-            *(word.replace("$$", "$") for word in (*spec["command"], *spec.get("args", ()))),
+            *(expanded(word, variables) for word in given),
         ]
         limit = spec.get("resources", {}).get("limits", {}).get("memory", "0Mi")
         environment = {"PATH": NODE_PATH, "HOME": str(folder), "RES_OPTIONS": "attempts:0", **variables}
         memory = int(limit[:-2]) * {"Mi": 2**20, "Gi": 2**30}[limit[-2:]]
-        self.containers[pod["metadata"]["uid"]] = Container(list(map(str, command)), environment, memory)
-        return None
+        container = Container(spec, list(map(str, command)), environment, memory)
+        self.containers.setdefault(pod["metadata"]["uid"], []).append(container)
+        return {"running": {"startedAt": container.started_at}}
 
     def _names(self):
         """What the cluster's DNS would answer: each service, and the pods that a headless one selects."""
@@ -237,10 +285,12 @@ class Kubelet:
             [(kind, reference)] = source.items()
             holder = self._cluster.get(f"{kind.lower()}s", reference["name"])
             for name, content in holder["data" if kind == "secret" else "binaryData"].items():
-                (place / name).write_bytes(base64.b64decode(content))
+                if not (place / name).exists():
+                    (place / name).write_bytes(base64.b64decode(content))
+                    (place / name).chmod(volume["projected"]["defaultMode"])
         return place
 
-    def _value(self, variable, pod):
+    def _value(self, variable, pod, earlier):
         source = variable.get("valueFrom", {})
         if reference := source.get("secretKeyRef"):
             return base64.b64decode(
@@ -253,7 +303,7 @@ class Kubelet:
                 if match
                 else {"status.podIP": address_of(pod)}[field]
             )
-        return variable.get("value", "")
+        return expanded(variable.get("value", ""), earlier)
 
     def _log_handler(self):
         kubelet = self
@@ -264,7 +314,10 @@ class Kubelet:
             def do_GET(self):
                 url = urlsplit(self.path)
                 query, pod = dict(parse_qsl(url.query)), kubelet._cluster.get("pods", url.path.split("/")[3])
-                container = pod and kubelet.containers.get(pod["metadata"]["uid"])
+                started = kubelet.containers.get(pod["metadata"]["uid"], ()) if pod else ()
+                container = next(
+                    (each for each in started if url.path.endswith(f"/{each.spec['name']}")), None
+                )
                 since = query.get("sinceTime", "").removesuffix("Z").encode()
                 lines = [line for line in (container.lines if container else ()) if line >= since]
                 body = b"".join(lines[-int(query.get("tailLines", 0)) :])[

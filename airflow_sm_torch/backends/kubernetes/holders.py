@@ -1,0 +1,49 @@
+"""The ConfigMaps and Secrets that carry a job's files and values."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping
+
+from airflow_sm_torch.backends.kubernetes import kinds
+from airflow_sm_torch.backends.kubernetes.kinds import Object
+from airflow_sm_torch.job.secrets import Secrets, is_secret
+
+# As YAML, JSON, INI and shell write one.
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[:=][ \t]*["']?(?!null\b)([^\s"',]{5,})""")
+
+
+def holder(job_name: str, contents: Mapping[str, bytes], *, is_secret: bool = False) -> Object:
+    # By content, so that the loser of a race for the name cannot replace the winner's.
+    data = {name: base64.b64encode(content).decode() for name, content in contents.items()}
+    digest = hashlib.sha256(repr(data).encode()).hexdigest()[:10]
+    metadata = {"name": f"{job_name}-{digest}", "labels": {kinds.JOB_LABEL: job_name}}
+    kind, field = (kinds.SECRET, "data") if is_secret else (kinds.CONFIG_MAP, "binaryData")
+    return kind.new(metadata, immutable=True, **{field: data})
+
+
+def projected(*holders: Object) -> Object:
+    """The source of a volume that has all their files."""
+    sources = [
+        {"configMap" if each["kind"] == "ConfigMap" else "secret": {"name": each["metadata"]["name"]}}
+        for each in holders
+    ]
+    return {"sources": sources}
+
+
+def holds_secret(text: str, secrets: Secrets) -> bool:
+    """Whether a file has one of the task's secrets, or sets a sensitive key."""
+    return bool(secrets.within(text)) or any(
+        is_secret(key, value, secrets.is_sensitive) for key, value in _SETTING.findall(text)
+    )
+
+
+def abridged(thing: Object) -> Object:
+    """Fit to print: with each file's size in the place of its content."""
+    for field in ("data", "binaryData"):
+        if field in thing:
+            sizes = {name: f"({len(base64.b64decode(text)):,} bytes)" for name, text in thing[field].items()}
+            return {**thing, field: sizes}
+    return thing
