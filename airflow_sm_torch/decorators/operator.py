@@ -95,6 +95,7 @@ class TorchFunctionOperator(DecoratedOperator, TorchJobOperator):
             op_kwargs=op_kwargs,
             # Given outright, or a DAG's default_args would fill them.
             entry_point=f"-m {PACKAGE}",
+            launcher=None,
             arguments=None,
             hyperparameters=None,
             wait_for_completion=True,

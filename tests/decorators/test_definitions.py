@@ -117,7 +117,7 @@ def test_arguments_that_make_no_sense_are_refused_by_name():
 
 def test_the_task_is_built_like_any_other():
     defaults = {"instance_count": 3, "hyperparameters": {"for": "scripts"}, "wait_for_completion": False}
-    with DAG("functions", default_args=defaults):
+    with DAG("functions", default_args={**defaults, "launcher": "plain"}):
         first = task.torch(fit)(0.1, "hf_0123456789")
         second = task.torch(fit)(first).operator
         third = task.torch(fit).override(task_id="big", instance_count=8)(0.1).operator
@@ -126,6 +126,7 @@ def test_the_task_is_built_like_any_other():
     assert first.operator.op_kwargs == {"rate": 0.1, "hf_token": "hf_0123456789"}
     assert (second.task_id, second.upstream_task_ids) == ("fit__1", {"fit"})
     assert (second.instance_count, second.hyperparameters, second.wait_for_completion) == (3, None, True)
+    assert second.launcher is None
     assert (third.task_id, third.instance_count, third.operator_name) == ("big", 8, "@task.torch")
     assert len(third.operator_extra_links) == 3
 
