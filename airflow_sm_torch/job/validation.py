@@ -14,8 +14,8 @@ from airflow_sm_torch.job.secrets import IsSensitive, masked_by_key
 Model = TypeVar("Model", bound=BaseModel)
 
 _OURS_TO_CONTROL = {
-    "distribution": "Every job runs under torchrun, which this provider sets up. "
-    "Remove it, and set instance_count and processes_per_instance.",
+    "distribution": "This provider sets up torchrun or mpirun itself. "
+    "Remove it, and set instance_count, processes_per_instance and, for MPI, launcher.",
     "container_entry_point": "The container starts this provider's runtime. Remove it, and set entry_point.",
     "container_arguments": "The container starts this provider's runtime. Remove it, and set arguments.",
 }

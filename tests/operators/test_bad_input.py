@@ -125,7 +125,7 @@ def test_an_impossible_literal_fails_at_construction(arguments, message):
     [
         ("instance_cuont", "No such argument. Did you mean 'instance_count'?"),
         ("retrys", "No such argument. Did you mean 'retries'?"),
-        ("distribution", "Every job runs under torchrun, which this provider sets up."),
+        ("distribution", "This provider sets up torchrun or mpirun itself."),
         ("container_entry_point", "The container starts this provider's runtime."),
         ("options", "It is TorchJobOperator's."),
     ],
@@ -140,7 +140,7 @@ def test_an_unknown_argument_fails_at_construction(name, message):
         ({"backend": "sagemakr"}, "Did you mean 'sagemaker'?"),
         ({"options": {"pyton": "python3"}}, "pyton: No such argument. Did you mean 'python'?"),
         ({"options": ["python3"]}, "options: Give a dict."),
-        ({"backend": "sagemaker", "options": {"distribution": {"mpi": {}}}}, "Every job runs under torchrun"),
+        ({"backend": "sagemaker", "options": {"distribution": {"mpi": {}}}}, "sets up torchrun or mpirun"),
         ({"instance_count": 300}, "One machine runs at most 256 ranks."),
         ({"arguments": map(str, [1, 2])}, "arguments: An iterator can be read only once."),
     ],
