@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 
 from airflow_sm_torch.backends.options import EngineOptions
+from airflow_sm_torch.job.errors import Problem, suggest
 
 BACKENDS = {
     "local": "Local",
@@ -13,6 +14,10 @@ BACKENDS = {
     "ray": "Ray",
     "kubernetes": "Kubernetes",
 }
+
+
+def unknown_backend(name: object) -> Problem:
+    return Problem("backend", name, f"There is no such back end. {suggest(str(name), BACKENDS)}")
 
 
 def options_model(backend: str) -> type[EngineOptions]:

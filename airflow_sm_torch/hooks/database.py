@@ -13,7 +13,7 @@ from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
-from airflow_sm_torch.hooks.tasks import TaskKey, map_index_of
+from airflow_sm_torch.hooks.tasks import TaskKey, identity_of, map_index_of
 from airflow_sm_torch.lifecycle.reaping import TaskView
 
 # A decorated task's return value is its function's, so it keeps the job's under a key of its own.
@@ -30,9 +30,8 @@ class RunResult(NamedTuple):
 
 def view_task(task: TaskKey) -> TaskView:
     index = map_index_of(task)
-    where = {"dag_id": task.dag_id, "task_id": task.task_id, "run_id": task.run_id, "map_index": index}
     with create_session() as session:
-        found = session.scalar(select(TaskInstance).filter_by(**where))
+        found = session.scalar(select(TaskInstance).filter_by(**identity_of(task)))
         if found is None:
             return TaskView(exists=False)
         handle = found.xcom_pull(task_ids=task.task_id, key="job_handle", map_indexes=index, session=session)

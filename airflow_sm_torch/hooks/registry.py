@@ -5,16 +5,15 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from airflow_sm_torch.backends.registry import BACKENDS
+from airflow_sm_torch.backends.registry import BACKENDS, unknown_backend
 from airflow_sm_torch.hooks.base import TorchJobHook
-from airflow_sm_torch.job.errors import InvalidJobError, Problem, suggest
+from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.handle import Place
 
 
 def hook_class(backend: str) -> type[TorchJobHook]:
     if backend not in BACKENDS:
-        fix = f"There is no such back end. {suggest(backend, BACKENDS)}"
-        raise InvalidJobError(Problem("backend", backend, fix))
+        raise InvalidJobError(unknown_backend(backend))
     module = importlib.import_module(f"{__package__}.{backend}")
     hook: type[TorchJobHook] = getattr(module, f"{BACKENDS[backend]}TorchHook")
     return hook

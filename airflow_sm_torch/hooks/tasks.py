@@ -34,6 +34,16 @@ def map_index_of(task: TaskKey) -> int:
     return -1 if task.map_index is None else task.map_index
 
 
+def identity_of(task: TaskKey) -> dict[str, Any]:
+    """As Airflow's queries and our pages' addresses name a task instance."""
+    return {
+        "dag_id": task.dag_id,
+        "run_id": task.run_id,
+        "task_id": task.task_id,
+        "map_index": map_index_of(task),
+    }
+
+
 def run_date(context: Context) -> datetime:
     """A run that was started by hand or by an asset may have no logical date."""
     run = context["dag_run"]
@@ -62,12 +72,7 @@ class TaskStore:
 
 class XComs:
     def __init__(self, task: TaskKey) -> None:
-        self._where: dict[str, Any] = {
-            "dag_id": task.dag_id,
-            "task_id": task.task_id,
-            "run_id": task.run_id,
-            "map_index": map_index_of(task),
-        }
+        self._where = identity_of(task)
 
     def get(self, key: str) -> Any:
         return XCom.get_one(key=key, **self._where)

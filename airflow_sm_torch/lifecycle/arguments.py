@@ -9,9 +9,9 @@ from typing import Any
 
 from airflow_sm_torch.backends.local.options import LocalOptions
 from airflow_sm_torch.backends.options import EngineOptions
-from airflow_sm_torch.backends.registry import BACKENDS, options_model
+from airflow_sm_torch.backends.registry import BACKENDS, options_model, unknown_backend
 from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES, AwsSettings
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.secrets import IsSensitive, Secrets, secret_values
 from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, is_on_cluster, location
 from airflow_sm_torch.job.validation import validate
@@ -47,9 +47,7 @@ def check_arguments(
     spec, found = validate(JobSpec, common, is_sensitive, partial=partial)
     problems += found
     if backend not in BACKENDS:
-        problems.append(
-            Problem("backend", backend, f"There is no such back end. {suggest(str(backend), BACKENDS)}")
-        )
+        problems.append(unknown_backend(backend))
         return CheckedArguments(backend, spec, None, {}, secrets, list(map(secrets.hidden_in, problems)))
 
     here = backend == "sagemaker" and engine.get("instance_type") in LOCAL_INSTANCE_TYPES

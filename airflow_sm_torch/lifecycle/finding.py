@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +56,11 @@ def look_up(backend: Backend[Any], name: str) -> Found | None:
     except JobNotFoundError:
         return None
     return Found(backend.place.job(name), status, backend.tags(status))
+
+
+def tags_may_lag(status: JobStatus, tags: Mapping[str, str]) -> bool:
+    """Whether the job may have tags that do not show yet."""
+    return not tags and time.time() - (status.created_at or 0) < _TAGS_LAG_SECONDS
 
 
 def find(
@@ -113,9 +118,8 @@ def _probe(
 
 def _check_may_pass_over(foreign: Found, names: NameSeries, number: int, *, is_recorded: bool) -> None:
     name = foreign.handle.name
-    young = time.time() - (foreign.status.created_at or 0) < _TAGS_LAG_SECONDS
     may_be_ours = is_recorded or number > 1 or not names.explicit
-    if young and not foreign.tags and may_be_ours:
+    if may_be_ours and tags_may_lag(foreign.status, foreign.tags):
         raise EngineUnreachableError(f"The tags of {name} do not show yet.")
     if number == 1 or not names.explicit:
         whose = f"belongs to {foreign.owner}" if foreign.owner else "is not this task's"

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from airflow_sm_torch.job.errors import InvalidJobError, JobFailedError
@@ -17,6 +20,15 @@ class TorchJobFailedError(JobFailedError, AirflowException):
 
 class TorchJobFinalError(TorchJobFailedError, AirflowFailException):
     """The job did not succeed, and no retry would change that, or should."""
+
+
+@contextmanager
+def without_retry() -> Iterator[None]:
+    """Bad input in the block ends the task."""
+    try:
+        yield
+    except InvalidJobError as error:
+        raise RefusedArgumentsError(*error.problems) from None
 
 
 def for_airflow(error: JobFailedError, *, final: bool = False) -> TorchJobFailedError:

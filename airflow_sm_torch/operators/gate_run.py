@@ -12,13 +12,13 @@ from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.hooks.tasks import run_date
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, noting
+from airflow_sm_torch.job.errors import NO_VALUE, Problem, noting
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.validation import validate
 from airflow_sm_torch.lifecycle.patience import persistently
 from airflow_sm_torch.operators.assets import announce_model
 from airflow_sm_torch.operators.checking import checked
-from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
 from airflow_sm_torch.registry.arguments import Candidate, GateArguments, Whereabouts, keeps_models
 from airflow_sm_torch.registry.ledger import Registry
 from airflow_sm_torch.registry.version import Entry, ModelVersion
@@ -73,13 +73,8 @@ class GateRun:
         values = {name: getattr(gate, name) for name in GateArguments.model_fields}
         self._arguments = checked(GateArguments, values, problems)
 
+    @without_retry()
     def decide(self) -> dict[str, Any]:
-        try:
-            return self._decide()
-        except InvalidJobError as error:
-            raise RefusedArgumentsError(*error.problems) from None
-
-    def _decide(self) -> dict[str, Any]:
         registry = registry_at(self._arguments, self._job.place if self._job else None)
         self._context["ti"].xcom_push(key="model_registry", value=registry.address)
         if shortcoming := self._candidate.shortcoming:

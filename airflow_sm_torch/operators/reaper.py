@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
-from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.job.errors import SmTorchError
+from airflow_sm_torch.operators.exceptions import without_retry
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -43,12 +43,10 @@ class TorchJobReaperOperator(BaseOperator):
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from airflow_sm_torch.hooks.reaper import reap
 
-        try:
+        with without_retry():
             orphans, troubles = reap(
                 self.targets, _view, self.log, settle=self.settle, dry_run=self.report_only
             )
-        except InvalidJobError as error:
-            raise RefusedArgumentsError(*error.problems) from None
         if troubles:
             raise SmTorchError("\n".join(troubles))
         return [orphan.as_json() for orphan in orphans]

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 from fastapi.responses import HTMLResponse, Response
 
+from airflow_sm_torch.hooks.tasks import identity_of
 from airflow_sm_torch.job import wording
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.plugin import airflow_root, page_root
@@ -25,8 +26,7 @@ _HEADERS = {
 
 
 def job_url(task: Owner, job: str | None = None, part: str = "") -> str:
-    query = {"dag_id": task.dag_id, "run_id": task.run_id, "task_id": task.task_id}
-    query |= {"map_index": str(task.map_index)} | ({"job": job} if job else {})
+    query = identity_of(task) | ({"job": job} if job else {})
     return f"{page_root()}/job{part}?{urlencode(query)}"
 
 

@@ -13,6 +13,7 @@ from airflow_sm_torch.job.errors import EngineError, SmTorchError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.owner import DETACHED_TAG, Owner
 from airflow_sm_torch.job.states import JobStatus
+from airflow_sm_torch.lifecycle.finding import tags_may_lag
 from airflow_sm_torch.lifecycle.reaping import why_orphaned
 from airflow_sm_torch.plugin import engines
 
@@ -22,7 +23,6 @@ _PATIENCE_SECONDS = 1.5
 _SETTLE_SECONDS = 2
 # With more new jobs than this, a pass shows those that it knows and leaves the rest to the next.
 _NEW_JOBS_PER_PASS = 40
-_TAGS_LAG_SECONDS = 60
 
 _log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class Survey:
         if owner and owner.deployment == self._deployment:
             # A listing does not say which machines a job has.
             self._known[status.engine_id] = LiveJob(handle, _describe(handle), owner, DETACHED_TAG in tags)
-        elif tags or time.time() - (status.created_at or 0) > _TAGS_LAG_SECONDS:
+        elif not tags_may_lag(status, tags):
             self._known[status.engine_id] = None
 
     def _judged(self, job: LiveJob, live: Mapping[Handle, JobStatus], before: str | None) -> LiveJob:

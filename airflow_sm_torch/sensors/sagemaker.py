@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_sm_torch.job.errors import InvalidJobError, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.handle import JOB_NAME
-from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
 from airflow_sm_torch.sensors.torch_job import TorchJobSensor
 
 
@@ -42,9 +42,7 @@ class SageMakerTorchSensor(TorchJobSensor):
         if self.job_name is None or not re.fullmatch(JOB_NAME, str(self.job_name)):
             fix = "Give up to 63 letters, digits and inner hyphens. For a handle, use TorchJobSensor."
             raise RefusedArgumentsError(Problem("job_name", self.job_name, fix))
-        try:
+        with without_retry():
             return SageMakerTorchHook(self.aws_conn_id, self.region_name, self.verify).handle(
                 str(self.job_name)
             )
-        except InvalidJobError as error:
-            raise RefusedArgumentsError(*error.problems) from None
