@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
@@ -30,9 +30,6 @@ class Place:
 
     def job(self, name: str) -> Handle:
         return Handle(self, name)
-
-    def in_region(self, region: str) -> Place:
-        return replace(self, region=region)
 
     @classmethod
     def parse(cls, text: str, argument: str = "place") -> Place:

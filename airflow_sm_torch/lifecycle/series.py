@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from airflow_sm_torch.backends.base import LogLine
-from airflow_sm_torch.runtime.metrics import MetricReader, Point
-
-__all__ = ["MetricReader", "Point", "Sample", "series_of"]
+from airflow_sm_torch.runtime.metrics import MetricReader
 
 
 class Sample(NamedTuple):

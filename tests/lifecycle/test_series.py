@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from airflow_sm_torch.lifecycle.series import MetricReader
 from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.metrics import MetricReader
 
 LINE = '{"metrics": {"loss": 0.5}, "step": 7}'
 
