@@ -50,7 +50,8 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
 
     def resolve(self, job: Job[SlurmOptions], problems: list[Problem]) -> Job[SlurmOptions]:
         job = super().resolve(job, problems)
-        if self._folder.startswith("~"):
+        # An offline plan cannot ask another machine for its home folder, and shows ~.
+        if self._folder.startswith("~") and not (job.offline and self.place.conn_id):
             self._folder = self._shell.run('printf %s "$HOME"').decode() + self._folder[1:]
         if job.options.container_mounts and not job.spec.image_uri:
             problems.append(

@@ -6,6 +6,7 @@ import copy
 import difflib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,8 @@ class Composed:
         return InvalidJobError(*(error.problems[0] for error in placed))
 
     def _other_file(self, problem: Problem) -> Path:
-        return self.root_file if self.root_file and problem.parameter in self.tree else self.path
+        is_roots = problem.parameter in (*self.tree, "cluster_type")
+        return self.root_file if self.root_file and is_roots else self.path
 
 
 def compose(
@@ -87,8 +89,7 @@ def compose(
     asked = _asked_engine(backend, overrides, picks, cluster, root, chosen.get("cluster"), problems)
     if problems:
         raise composed.refusal(problems)
-    preview = overlaid(root, groups)
-    composed.backend = asked or family_of(preview).engines[0]
+    composed.backend = asked or _usual_engine(overlaid(root, groups), overrides)
     group = _GROUPS.get(composed.backend, "")
     name = picks.get("cluster") or group
     if folder and cluster is None and (folder / "cluster" / f"{name}.yaml").is_file():
@@ -189,6 +190,15 @@ def _asked_engine(
         if ENGINES.get(str(other), engine) != engine:
             problems.append(Problem(key, word, f"The chosen cluster is {other}. Make the two agree."))
     return engine
+
+
+def _usual_engine(tree: Tree, overrides: list[Override]) -> str:
+    tree = copy.deepcopy(tree)
+    for override in overrides:
+        # Those of the cluster must wait for its config.
+        with suppress(InvalidJobError):
+            apply(tree, override)
+    return next(iter(family_of(tree).engines), "sagemaker")
 
 
 def _merged(

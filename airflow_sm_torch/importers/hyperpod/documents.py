@@ -19,7 +19,9 @@ MISSING = "???"
 MOST_NODES = 10_000
 MOST_CHARACTERS = 2_000_000
 # OmegaConf's grammar is slow. The public recipes have under 5,000.
-MOST_INTERPOLATED_CHARACTERS = 50_000
+MOST_INTERPOLATED_CHARACTERS = 20_000
+_MOST_BRACKETS = 64
+TOO_INTRICATE = f"A value with interpolations may open {_MOST_BRACKETS} brackets. Split it over several keys."
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 
 
@@ -38,6 +40,11 @@ def as_yaml(tree: Tree) -> str:
     return str(yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 
 
+def is_too_intricate(text: str) -> bool:
+    """The grammar's time grows with the square of the nesting."""
+    return "${" in text and text.count("{") + text.count("[") > _MOST_BRACKETS
+
+
 def load(path: Path) -> Tree:
     """With its interpolations as they are written."""
     text = read_text(path)
@@ -48,8 +55,6 @@ def load(path: Path) -> Tree:
         fix = f"Correct the YAML at line {error.problem_mark.line + 1}: {error.problem}."
     except OmegaConfBaseException as error:
         fix = f"Correct {error.full_key or 'its keys'}: {str(error).splitlines()[0]}."
-    except RecursionError:
-        fix = "An interpolation is nested too deep. Split it over several keys."
     except _RefusedError as error:
         fix = str(error)
     except (yaml.YAMLError, ValueError, LookupError) as error:
@@ -82,6 +87,8 @@ def _check_limits(text: str) -> None:
         if isinstance(event, yaml.AliasEvent):
             added, height = anchored.get(event.anchor, ((1, 0, 0), 0))
         elif isinstance(event, yaml.ScalarEvent):
+            if is_too_intricate(event.value):
+                raise _RefusedError(f"{where}: {TOO_INTRICATE}")
             size = len(event.value)
             added, height = anchored[event.anchor] = (1, size, size * ("${" in event.value)), 0
         else:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,18 +17,17 @@ from omegaconf.grammar_parser import parse
 from omegaconf.grammar_visitor import GrammarVisitor
 
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, MOST_CHARACTERS, Tree, at, slot
+from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, is_credential
 from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
 
 _Place = tuple[Any, ...]
-# Left in the text: the variables of the machine that reads the file are not the file's to take.
-ON_THE_NODE = "${oc.env:"
 LONGEST_CHAIN = 20
 _ARITHMETIC: dict[str, Callable[..., float]] = {
     "add": lambda *numbers: sum(numbers),
-    "multiply": lambda left, right: left * right,
-    "divide_ceil": lambda left, right: math.ceil(left / right),
-    "divide_floor": lambda left, right: math.floor(left / right),
+    "multiply": operator.mul,
+    "divide_ceil": lambda *pair: math.ceil(operator.truediv(*pair)),
+    "divide_floor": lambda *pair: math.floor(operator.truediv(*pair)),
 }
 _RESOLVERS = (*_ARITHMETIC, "oc.select", "oc.env", "hydra")
 _parsed = functools.lru_cache(1024)(parse)
@@ -84,7 +84,7 @@ class Resolver:
             raise _UnresolvableError(f"At most {LONGEST_CHAIN} references may lead to a value. Shorten them.")
         visitor = GrammarVisitor(
             # From version 2.4 on, the key is an object.
-            lambda key, memo: self._referred(place, getattr(key, "raw", key)),
+            lambda key, memo: self._referred(place, str(getattr(key, "raw", key))),
             lambda name, args, args_str: self._called(place, name, args, args_str),
             None,
         )
@@ -94,7 +94,8 @@ class Resolver:
         except _EchoError:
             pass
         except _UnresolvableError as error:
-            self.problems.append(Problem(_dotted(place), text, str(error)))
+            shown = NO_VALUE if is_credential(str(place[-1])) else text
+            self.problems.append(Problem(_dotted(place), shown, str(error)))
         except (OmegaConfBaseException, RecursionError):
             self.problems.append(Problem(_dotted(place), NO_VALUE, "Write ${a.key} or ${resolver:a,b}."))
         finally:

@@ -75,7 +75,7 @@ def _filled(fields: dict[str, Any]) -> dict[str, Any]:
 def _read_kind(sheet: Worksheet) -> None:
     key = f"{sheet.cluster}.use_hyperpod_pytorch_job"
     wanted = sheet.flag(key)
-    is_in_image = sheet.arguments.get("launcher") == "image"
+    is_in_image = sheet.family in ("nova", "evaluation")
     if is_in_image or isinstance(sheet.arguments["instance_count"], tuple):
         sheet.options["kind"] = "PyTorchJob"
     elif not uses_ray(sheet) and (wanted is not None or sheet.family == "checkpointless"):

@@ -9,7 +9,8 @@ from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.importers.hyperpod.documents import at
 from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
 
-RECIPE_FILES = {"nova": "/config/config.yaml", "evaluation": "/app/configuration/recipe.yaml"}
+MOUNTED_RECIPE = "/config/config.yaml"
+EVALUATION_RECIPE = "/app/configuration/recipe.yaml"
 # Region -> the account that publishes Nova's init container.
 _PUBLISHERS = {
     "us-east-1": "708977205387",
@@ -19,6 +20,8 @@ _PUBLISHERS = {
     "ap-northeast-1": "878185805882",
 }
 _LOGS, _INIT, _AUTHORITY = "/var/log/aws/clusters", "/sagemaker/fsx/init", "/etc/kubernetes/pki/ca.crt"
+# As the back end mounts the first of `files` in the job's own container.
+_RECIPE_MOUNT = {"name": "sm-torch-files", "mountPath": MOUNTED_RECIPE, "subPath": "file-1"}
 _RESTRICTED = {"key": "sagemaker.amazonaws.com/RestrictedNode", "operator": "Equal", "value": "Worker"}
 
 
@@ -34,7 +37,7 @@ def shape_pods(sheet: Worksheet) -> None:
     if sheet.family == "nova":
         _shape_nova_pods(sheet)
     else:
-        sheet.default_variables(CONFIG_FILE_PATH=RECIPE_FILES["evaluation"])
+        sheet.default_variables(CONFIG_FILE_PATH=EVALUATION_RECIPE)
         sheet.options["volumes"] = sheet.options["volumes"] or {"/data": "fsx-claim"}
 
 
@@ -68,7 +71,7 @@ def _shape_nova_pods(sheet: Worksheet) -> None:
             "name": "init-container",
             "image": f"{account}.dkr.ecr.{region}.amazonaws.com/init-container-repo:latest",
             "env": [{"name": name, "value": environment[name]} for name in sorted(names)],
-            "volumeMounts": [*mounts, {"name": "nova-init", "mountPath": _INIT}],
+            "volumeMounts": [*mounts, {"name": "nova-init", "mountPath": _INIT}, _RECIPE_MOUNT],
         }
         pod["initContainers"] = [init]
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,9 @@ from omegaconf.grammar_visitor import GrammarVisitor
 from airflow_sm_torch.importers.hyperpod.documents import (
     MISSING,
     MOST_INTERPOLATED_CHARACTERS,
+    TOO_INTRICATE,
     Tree,
+    is_too_intricate,
     overlaid,
     slot,
 )
@@ -46,6 +49,16 @@ class _ValueVisitor(GrammarVisitor):
     def visitInterpolation(self, ctx: Any) -> Any:
         return ctx.getText()
 
+    def visitQuotedValue(self, ctx: Any) -> str:
+        """Backslashes escape only before a quote."""
+        text = ctx.getText()
+        return re.sub(rf"(\\+)(?={text[0]})", lambda run: run[1][: len(run[1]) // 2], text[1:])[:-1]
+
+    def visitSequence(self, ctx: Any) -> Any:
+        if ctx.getChildCount() != 2 * len(ctx.element()) - 1:
+            raise ValueError("An item is missing.")
+        return super().visitSequence(ctx)
+
 
 def read_overrides(given: object, problems: list[Problem]) -> list[Override]:
     if isinstance(given, str):
@@ -74,6 +87,8 @@ def read_overrides(given: object, problems: list[Problem]) -> list[Override]:
 def _parsed(override: Override, text: str) -> Any:
     if len(text) > MOST_INTERPOLATED_CHARACTERS:
         raise override.refusal(f"The limit is {MOST_INTERPOLATED_CHARACTERS:,} characters. Use an input.")
+    if is_too_intricate(text):
+        raise override.refusal(TOO_INTRICATE)
     if not text.strip():
         return ""
     try:
@@ -92,6 +107,8 @@ def _plain(override: Override, value: object, depth: int = 0) -> Any:
         return {key: _plain(override, item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(override, item, depth + 1) for item in value]
+    if isinstance(value, str) and is_too_intricate(value):
+        raise override.refusal(TOO_INTRICATE)
     if isinstance(value, str | os.PathLike | date):
         return str(value)
     if value is None or type(value) in (int, float, bool):
@@ -108,8 +125,8 @@ def apply(tree: Tree, override: Override) -> None:
     for part in path:
         key = _slot_for(container, part, override)
         if not isinstance(_held(container, key), dict | list):
-            if override.prefix == "~":
-                raise override.refusal(f"{part} has no keys. Drop the override.")
+            if override.prefix == "~" or not (override.prefix or _held(container, key) is None):
+                raise override.refusal(f"{part} has no keys below it. Correct the key.")
             container[key] = {}
             override = override._replace(prefix="++")
         container = container[key]
@@ -124,7 +141,7 @@ def apply(tree: Tree, override: Override) -> None:
     ):
         raise override.refusal("The key has a value already. Drop the +, or write ++.")
     else:
-        container[key] = overlaid(old, _fitted(old, override.value, override))
+        container[key] = overlaid(old, _fitted(old, copy.deepcopy(override.value), override))
 
 
 def _held(container: Any, key: Any) -> Any:

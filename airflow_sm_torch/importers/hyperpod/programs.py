@@ -26,6 +26,11 @@ _CHECKPOINTLESS = {
     ("gpt.oss", "lora"): "gpt_oss/gpt_oss_120b_peft",
     ("gpt.oss", "fine.tuning"): "gpt_oss/gpt_oss_120b_full_finetune",
 }
+_CHECKPOINTLESS_VARIABLES = {
+    "HPCT_USE_ROOTLESS": "1",
+    "INPROCESS_RESTART": "1",
+    "INPROCESS_RESTART_TIMEOUT": "1800",
+}
 # The launcher installs these over the image's.
 _TRANSFORMERS = {"deepseek_r1": "4.48.2", "llama_v4": "4.51.3", "gpt_oss": "4.55.0"}
 _MULTI_MODAL_TRANSFORMERS = "4.45.2"
@@ -42,6 +47,11 @@ def read_program(sheet: Worksheet, folder: Path) -> None:
         key = "training_cfg.entry_script" if sheet.is_custom else "git.entry_script"
         sheet.refuse(key, "Name the script to run. Or name a module, in entry_module beside it.")
         return
+    if sheet.family == "checkpointless":
+        sheet.default_variables(**_CHECKPOINTLESS_VARIABLES)
+    if has_own_agent(sheet):
+        _steer_images_script(sheet, entry)
+        return
     sheet.argument("entry_point", key, entry)
     _read_code(sheet, entry, folder)
     if sheet.flag("git.update_adapter"):
@@ -53,6 +63,32 @@ def read_program(sheet: Worksheet, folder: Path) -> None:
         sheet.argument("arguments", "training_cfg.script_args", _script_arguments(sheet))
     else:
         _read_recipe_needs(sheet)
+
+
+def has_own_agent(sheet: Worksheet) -> bool:
+    """Checkpointless recovery needs HyperPod's agent to start the ranks, as the image's own script has it."""
+    is_hyperpod = (
+        sheet.family == "checkpointless" and sheet.flag("cluster.use_hyperpod_pytorch_job") is not False
+    )
+    return is_hyperpod and not at(sheet.tree, _REPO)
+
+
+def _steer_images_script(sheet: Worksheet, entry: str) -> None:
+    sheet.ignore("git.use_default")
+    sheet.arguments |= {
+        "launcher": "image",
+        "arguments": ["/bin/bash", "/opt/bin/scripts/train-script-gpu.sh"],
+    }
+    sheet.default_variables(
+        SCRIPT_PATH=entry,
+        SCRIPT_ARGS="--config-path=/config --config-name=config.yaml",
+        NODES=str(sheet.arguments["instance_count"]),
+        NTASKS_PER_NODE=str(sheet.arguments.setdefault("processes_per_instance", sheet.hardware.gpus or 8)),
+        PRE_SCRIPT_COMMANDS=";".join(sheet.texts("recipes.pre_script")),
+        POST_SCRIPT_COMMANDS=";".join(sheet.texts("recipes.post_script")),
+        USE_HYPERPODRUN="true",
+        **dict.fromkeys(("GIT_REPO_URL", "GIT_BRANCH", "GIT_COMMIT", "GIT_UPDATE_ADAPTER"), ""),
+    )
 
 
 def _usual_entry(sheet: Worksheet) -> str | None:
@@ -73,7 +109,7 @@ def _usual_entry(sheet: Worksheet) -> str | None:
     told = (
         sheet.choice.split("/")[1] if "/" in sheet.choice else str(at(sheet.tree, "recipes.model.model_type"))
     )
-    model = next((model for model in _ADAPTER_MODELS if told.startswith(model)), None)
+    model = next(filter(told.startswith, _ADAPTER_MODELS), "")
     return f"examples/{model}/{model}_pretrain.py" if model else "examples/custom_model/custom_pretrain.py"
 
 
@@ -117,8 +153,8 @@ def _fetching(repo: str, revision: str | None) -> str:
 def _read_lone_program(sheet: Worksheet, entry: str, folder: Path) -> None:
     """One with no repository travels if it is on this machine, and is otherwise the nodes' own."""
     if entry.startswith("-m "):
-        top = folder / entry[3:].partition(".")[0]
-        if sheet.is_custom and any(map(os.path.exists, (f"{top}.py", top / "__init__.py"))):
+        top = str(folder / entry[3:].partition(".")[0])
+        if sheet.is_custom and any(map(os.path.exists, (f"{top}.py", top))):
             sheet.arguments["source_dir"] = str(folder)
         return
     is_here = os.path.isfile(folder / entry)  # noqa: PTH113
@@ -157,10 +193,6 @@ def _read_recipe_needs(sheet: Worksheet) -> None:
     version = _TRANSFORMERS.get(str(at(sheet.tree, "recipes.model.model_type")))
     if version := version or (at(sheet.tree, "recipes.model.multi_modal") and _MULTI_MODAL_TRANSFORMERS):
         sheet.arguments["requirements"] = [f"transformers=={version}"]
-    if sheet.family == "checkpointless":
-        sheet.default_variables(
-            HPCT_USE_ROOTLESS="1", INPROCESS_RESTART="1", INPROCESS_RESTART_TIMEOUT="1800"
-        )
     if uses_ray(sheet):
         sheet.arguments["launcher"] = "ray"
         data = {

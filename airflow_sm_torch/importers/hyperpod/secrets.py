@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from airflow_sm_torch.importers.hyperpod.documents import Tree
-from airflow_sm_torch.importers.hyperpod.interpolation import ON_THE_NODE
-from airflow_sm_torch.job.secrets import SHORTEST_SECRET
+from airflow_sm_torch.importers.hyperpod.documents import Tree, at
+from airflow_sm_torch.job.secrets import secret_values
 
+# Left in the text: the variables of the machine that reads the file are not the file's to take.
+ON_THE_NODE = "${oc.env:"
 # Narrower than Airflow's masker: a tokenizer, a pad_token and max_tokens are what a recipe is made of.
 _CREDENTIAL = re.compile(
     r"(?i)(^|(access|auth|api|hf|hub|git|github|session|bearer|tracking)[_-]?)token$"
@@ -23,11 +23,14 @@ def is_credential(key: str) -> bool:
 
 def without_credentials(recipe: Tree, config: Tree, environment: dict[str, str]) -> Tree:
     """Adds to `environment` those of the whole config's credentials that the recipe holds."""
-    names: dict[str, str] = {}
-    for key, secret in _credentials(config):
-        usual = "HF_TOKEN" if key.lower() in ("hf_access_token", "hf_token") else None
-        is_free = usual not in names.values() and environment.get(usual or "", secret) == secret
-        names.setdefault(secret, usual if usual and is_free else f"RECIPE_SECRET_{len(names) + 1}")
+    found = dict.fromkeys(
+        secret for secret in secret_values(config, is_credential) if ON_THE_NODE not in secret
+    )
+    names = {secret: f"RECIPE_SECRET_{number}" for number, secret in enumerate(found, 1)}
+    for hub in (at(recipe, f"{section}.hf_access_token") for section in ("run", "model")):
+        # Under this name, Hugging Face's libraries find it by themselves too.
+        if isinstance(hub, str) and hub in names and environment.setdefault("HF_TOKEN", hub) == hub:
+            names[hub] = "HF_TOKEN"
     if not names:
         return recipe
     any_secret = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
@@ -45,11 +48,3 @@ def without_credentials(recipe: Tree, config: Tree, environment: dict[str, str])
         return any_secret.sub(reference, value) if isinstance(value, str) else value
 
     return dict(cleaned(recipe))
-
-
-def _credentials(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else ((key, item) for item in value):
-            yield from _credentials(item, str(name))
-    elif isinstance(value, str) and is_credential(key) and ON_THE_NODE not in value:
-        yield from [(key, value)] if len(value) >= SHORTEST_SECRET else ()

@@ -10,8 +10,8 @@ from airflow_sm_torch.importers.hyperpod import kubernetes, nova, programs, sage
 from airflow_sm_torch.importers.hyperpod.composition import Composed
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, as_yaml, at, overlaid
 from airflow_sm_torch.importers.hyperpod.families import family_of
-from airflow_sm_torch.importers.hyperpod.interpolation import ON_THE_NODE, Resolver
-from airflow_sm_torch.importers.hyperpod.secrets import without_credentials
+from airflow_sm_torch.importers.hyperpod.interpolation import Resolver
+from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, without_credentials
 from airflow_sm_torch.importers.hyperpod.sizes import read_sizes
 from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
 from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed
@@ -138,9 +138,7 @@ def _read_launch(sheet: Worksheet, composed: Composed) -> None:
     if is_in_image:
         sheet.ignore("git.use_default", "git.entry_module", "git.update_adapter")
         sheet.arguments["launcher"] = "image"
-        place = sagemaker.RECIPE_FILE if backend == "sagemaker" else nova.RECIPE_FILES[family]
     else:
-        place = programs.RECIPE_FILE
         programs.read_program(sheet, (composed.root_file or composed.path).parent)
     if engine := {"sagemaker": sagemaker, "slurm": slurm, "kubernetes": kubernetes}.get(backend):
         engine.read_cluster(sheet)
@@ -150,12 +148,18 @@ def _read_launch(sheet: Worksheet, composed: Composed) -> None:
         is_alone = sheet.arguments["instance_count"] == 1
         sheet.default_variables(**({} if is_alone or family == "checkpointless" else _MULTI_NODE))
     if not sheet.is_custom:
-        _ship_recipe(sheet, place)
+        _ship_recipe(sheet)
     if sheet.arguments.get("macros"):
         sheet.arguments["environment"] = without_macros(sheet.arguments["environment"])
 
 
-def _ship_recipe(sheet: Worksheet, place: str) -> None:
+def _ship_recipe(sheet: Worksheet) -> None:
+    if sheet.arguments.get("launcher") != "image":
+        place = programs.RECIPE_FILE
+    elif sheet.backend == "sagemaker":
+        place = sagemaker.RECIPE_FILE
+    else:
+        place = nova.EVALUATION_RECIPE if sheet.family == "evaluation" else nova.MOUNTED_RECIPE
     recipe = sheet.tree["recipes"]
     if sheet.arguments.get("launcher") == "ray":
         recipe = sheet.section("recipes.training_config")

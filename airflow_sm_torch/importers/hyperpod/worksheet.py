@@ -10,8 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, at
 from airflow_sm_torch.importers.hyperpod.families import Family
-from airflow_sm_torch.importers.hyperpod.interpolation import ON_THE_NODE
-from airflow_sm_torch.importers.hyperpod.secrets import is_credential
+from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, is_credential
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import Count, Text
 from airflow_sm_torch.job.merging import merged
@@ -51,7 +50,9 @@ class Worksheet:
         if _is_blank(value):
             return None
         if ON_THE_NODE in str(value):
-            self.refuse(key, "oc.env is not read on this machine. Give the value in an override.")
+            self.refuse(
+                key, "oc.env is not read on this machine. Give the value in an override, or use `secrets`."
+            )
             return None
         try:
             return _adapter(kind).validate_python(value)
