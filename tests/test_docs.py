@@ -74,7 +74,7 @@ def test_an_operators_signature_matches_its_model(operator, model):
 
 
 @pytest.mark.parametrize(
-    "page", ["sagemaker.md", "local.md", "migrating.md", "slurm.md", "ray.md", "kubernetes.md"]
+    "page", ["sagemaker.md", "local.md", "migrating.md", "slurm.md", "ray.md", "kubernetes.md", "recipes.md"]
 )
 def test_the_examples_build(page):
     names = {}

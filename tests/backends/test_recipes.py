@@ -79,7 +79,7 @@ def test_the_api_server_takes_a_recipes_job_and_its_pods(kubernetes_engine, name
         backend="k8s",
         conn_id="cluster",
         image_uri=IMAGE,
-        role=ROLE,
+        overrides=["+env_vars.X_AMZ_SOURCE_ACCOUNT=123456789012"],
         output_path="s3://lab-storage/runs",
         plan_only=True,
     )

@@ -98,6 +98,7 @@ def test_all_problems_come_at_once_and_show_no_secret():
         ("a: 1", "model_type: A recipe has it or an evaluation"),
         (HEAD + "a: [1\nb: 2", "YAML at line 3"),
         (HEAD + "a: 1\na: 2", "line 3: found duplicate key a"),
+        (HEAD + "a:\n\tb: 1", "line 3: .*not tabs"),
         (HEAD + "a: !!int x", "Correct the YAML"),
         (HEAD + "a: !!python/object/apply:print [x]", "line 2 is the tag .*print. Write a plain value"),
         (HEAD + "a: &a [*a]", "recursive"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import tempfile
 import uuid
@@ -13,6 +12,7 @@ from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.launch import runtime_digest
 from airflow_sm_torch.backends.slurm.options import SlurmOptions
 from airflow_sm_torch.backends.slurm.shell import Shell
+from airflow_sm_torch.backends.slurm.times import seconds_of
 from airflow_sm_torch.job.errors import NO_VALUE, EngineError, InvalidJobError, Problem
 from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
 from airflow_sm_torch.runtime.archive import build_zipapp
@@ -106,8 +106,8 @@ class SharedFiles:
             is_chosen = (
                 partition.rstrip("*") == options.partition if options.partition else partition.endswith("*")
             )
-            if is_chosen and not options.qos and spec.max_run > _seconds(limit):
-                fix = f"Partition {partition.rstrip('*')} allows {limit}. Give up to {_seconds(limit):.0f}."
+            if is_chosen and not options.qos and (most := seconds_of(limit)) and spec.max_run > most:
+                fix = f"Partition {partition.rstrip('*')} allows {limit}. Give up to {most}."
                 yield Problem("max_run", spec.max_run, fix)
 
     def _copy(self, shell: Shell, file: IO[bytes], path: str, *, unpack: bool) -> None:
@@ -121,10 +121,3 @@ class SharedFiles:
         outcome = shell.execute(shlex.join(["sh", "-c", script, "sh", draft, path]), file)
         if outcome.code:
             raise EngineError(f"Cannot write {path} on the cluster. {outcome.complaint}")
-
-
-def _seconds(limit: str) -> float:
-    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
-    if match is None:
-        return float("inf")
-    return sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))

@@ -6,18 +6,17 @@ import copy
 import difflib
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from airflow_sm_torch.importers.hyperpod import blanks
-from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, at, load, overlaid
-from airflow_sm_torch.importers.hyperpod.families import ENGINES, family_of
+from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, load, overlaid
+from airflow_sm_torch.importers.hyperpod.engine import asked_engine, usual_engine
+from airflow_sm_torch.importers.hyperpod.families import ENGINES
 from airflow_sm_torch.importers.hyperpod.overrides import Override, apply, read_overrides
 from airflow_sm_torch.importers.imported import refusal
 from airflow_sm_torch.importers.reading import unreadable
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, noting, suggest
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, noting
 
 _GROUPS = {"sagemaker": "sm_jobs", "slurm": "slurm", "kubernetes": "k8s"}
 _MOST_DEFAULTS = 20
@@ -86,10 +85,10 @@ def compose(
     cluster = groups.get("cluster")
     if folder and cluster is None and (name := chosen.get("cluster")) and name not in ENGINES:
         cluster = groups["cluster"] = _load_group(composed, folder, "cluster", name)
-    asked = _asked_engine(backend, overrides, picks, cluster, root, chosen.get("cluster"), problems)
+    asked = asked_engine(backend, overrides, picks, cluster, root, chosen.get("cluster"), problems)
     if problems:
         raise composed.refusal(problems)
-    composed.backend = asked or _usual_engine(overlaid(root, groups), overrides)
+    composed.backend = asked or usual_engine(overlaid(root, groups), overrides)
     group = _GROUPS.get(composed.backend, "")
     name = picks.get("cluster") or group
     if folder and cluster is None and (folder / "cluster" / f"{name}.yaml").is_file():
@@ -157,48 +156,6 @@ def _defaults(composed: Composed, root: Tree) -> list[tuple[str, str | None]]:
 
 def _picks(overrides: list[Override], groups: set[str]) -> dict[str, str]:
     return {each.key: each.value for each in overrides if each.key in groups and isinstance(each.value, str)}
-
-
-def _asked_engine(
-    backend: str | None,
-    overrides: list[Override],
-    picks: dict[str, str],
-    cluster: Tree | None,
-    root: Tree,
-    group: str | None,
-    problems: list[Problem],
-) -> str | None:
-    """The more particular wins: the caller, the overrides, the cluster's own file, the root."""
-    typed = {each.key: each.value for each in overrides}
-    overridden = typed.get("cluster_type") or typed.get("cluster.cluster_type")
-    in_root = root.get("cluster_type") or at(root, "cluster.cluster_type")
-    words: list[tuple[str, Any]] = [
-        ("backend", backend),
-        ("cluster_type", overridden),
-        ("cluster", picks.get("cluster") if cluster is None else None),
-        ("cluster", blanks.engine_of(cluster) if cluster else None),
-        ("cluster_type", in_root),
-        ("cluster", group if cluster is None else None),
-    ]
-    key, word = next(((key, word) for key, word in words if word and word != MISSING), ("", None))
-    if word is None:
-        return None
-    if (engine := ENGINES.get(str(word).lower())) is None:
-        problems.append(Problem(key, word, f"A recipe has no such engine. {suggest(str(word), ENGINES)}"))
-    elif key == "cluster_type":
-        other = picks.get("cluster") if overridden else group
-        if ENGINES.get(str(other), engine) != engine:
-            problems.append(Problem(key, word, f"The chosen cluster is {other}. Make the two agree."))
-    return engine
-
-
-def _usual_engine(tree: Tree, overrides: list[Override]) -> str:
-    tree = copy.deepcopy(tree)
-    for override in overrides:
-        # Those of the cluster must wait for its config.
-        with suppress(InvalidJobError):
-            apply(tree, override)
-    return next(iter(family_of(tree).engines), "sagemaker")
 
 
 def _merged(

@@ -27,13 +27,10 @@ _RESTRICTED = {"key": "sagemaker.amazonaws.com/RestrictedNode", "operator": "Equ
 
 def shape_pods(sheet: Worksheet) -> None:
     # The launcher asks STS and its own profile for these. Reading a file makes no call.
-    account = re.match(r"arn:[^:]+:iam::(\d+):", sheet.options.get("role") or "")
-    region = re.search(r"\.ecr\.([a-z0-9-]+)\.", sheet.arguments.get("image_uri") or "")
-    for name, match in ("X_AMZ_SOURCE_ACCOUNT", account), ("AWS_REGION", region):
-        if match:
-            sheet.default_variables(**{name: match[1]})
-        elif name not in sheet.arguments["environment"]:
-            sheet.warnings.append(f"The image expects {name}. Add the override +env_vars.{name}=...")
+    if region := re.search(r"\.ecr\.([a-z0-9-]+)\.", sheet.arguments.get("image_uri") or ""):
+        sheet.default_variables(AWS_REGION=region[1])
+    for name in sorted({"X_AMZ_SOURCE_ACCOUNT", "AWS_REGION"} - sheet.arguments["environment"].keys()):
+        sheet.warnings.append(f"The image expects {name}. Add the override +env_vars.{name}=...")
     if sheet.family == "nova":
         _shape_nova_pods(sheet)
     else:

@@ -74,7 +74,7 @@ def has_own_agent(sheet: Worksheet) -> bool:
 
 
 def _steer_images_script(sheet: Worksheet, entry: str) -> None:
-    sheet.ignore("git.use_default")
+    sheet.ignore("git.use_default", "git.update_adapter")
     sheet.arguments |= {
         "launcher": "image",
         "arguments": ["/bin/bash", "/opt/bin/scripts/train-script-gpu.sh"],

@@ -12,7 +12,7 @@ from airflow_sm_torch.job.spec import INPUT_FOLDER, is_s3
 
 RECIPE_FILE = f"{INPUT_FOLDER}recipe/recipe.yaml"
 _CONFIG = "cluster.sm_jobs_config"
-_ESTIMATOR = f"{_CONFIG}.additional_estimator_kwargs"
+ESTIMATOR = f"{_CONFIG}.additional_estimator_kwargs"
 # The estimator's arguments that are common ones here, under the same names.
 _COMMON = ("instance_count", "max_run", "base_job_name", "tags", "metric_definitions", "hyperparameters")
 
@@ -20,25 +20,23 @@ _COMMON = ("instance_count", "max_run", "base_job_name", "tags", "metric_definit
 def read_cluster(sheet: Worksheet) -> None:
     sheet.section(_CONFIG)
     # These choose among the SDK's ways to one and the same request.
-    sheet.ignore(f"{_CONFIG}.pysdk_launch_executor", f"{_ESTIMATOR}.use_training_recipe")
+    sheet.ignore(f"{_CONFIG}.pysdk_launch_executor", f"{ESTIMATOR}.use_training_recipe")
     sheet.section(f"{_CONFIG}.recipe_overrides")
     sheet.ignore(f"{_CONFIG}.recipe_overrides")
     if sheet.flag(f"{_CONFIG}.wait") is False:
         sheet.arguments["wait_for_completion"] = False
-    sheet.default_variables(
-        **sheet.pairs(f"{_CONFIG}.environment") | sheet.pairs(f"{_ESTIMATOR}.environment")
-    )
+    sheet.default_variables(**sheet.pairs(f"{_CONFIG}.environment") | sheet.pairs(f"{ESTIMATOR}.environment"))
     if sheet.arguments.get("launcher") == "image":
         sheet.arguments["hyperparameters"] = {"sagemaker_recipe_local_path": RECIPE_FILE}
     if sheet.family in ("nova", "evaluation"):
         _read_service_settings(sheet)
-    for name in sheet.section(_ESTIMATOR):
-        key = f"{_ESTIMATOR}.{name}"
+    for name in sheet.section(ESTIMATOR):
+        key = f"{ESTIMATOR}.{name}"
         if name in _COMMON:
             sheet.argument(name, key, sheet.read(key))
         elif name in SageMakerOptions.model_fields and name not in ("role", "instance_type"):
             sheet.option(name, key, sheet.read(key))
-    if sheet.flag(key := f"{_ESTIMATOR}.enable_remote_debug"):
+    if sheet.flag(key := f"{ESTIMATOR}.enable_remote_debug"):
         sheet.option("request_overrides", key, {"RemoteDebugConfig": {"EnableRemoteDebug": True}})
     if board := _all_or_none(sheet, f"{_CONFIG}.tensorboard_config", "output_path", "container_logs_path"):
         fields = {"TensorBoardOutputConfig": {"S3OutputPath": board[0], "LocalPath": board[1]}}

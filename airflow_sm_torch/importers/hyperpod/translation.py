@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from airflow_sm_torch.backends.slurm.times import seconds_of
 from airflow_sm_torch.importers.hyperpod import kubernetes, nova, programs, sagemaker, slurm
 from airflow_sm_torch.importers.hyperpod.composition import Composed
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, as_yaml, at, overlaid
@@ -18,8 +19,6 @@ from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.runtime.instances import ec2_name
 
-_ESTIMATOR = "cluster.sm_jobs_config.additional_estimator_kwargs"
-_SLURM_TIME = re.compile(r"(?:(\d{1,6})-)?(\d{1,9})(?::(\d{1,4}))?(?::(\d{1,4}))?")
 # What the launcher sets on a cluster's nodes, if there are several. The runtime sees to EFA.
 _MULTI_NODE = {
     "NCCL_SOCKET_IFNAME": "^lo,docker0,veth_def_agent",
@@ -88,9 +87,9 @@ def _unfilled(value: Any, key: str) -> Iterator[Problem]:
 def _read_basics(sheet: Worksheet, fallbacks: Fallbacks, overrule: bool) -> None:
     is_sagemaker = sheet.backend == "sagemaker"
     places = {
-        "image_uri": [f"{_ESTIMATOR}.image_uri"] * is_sagemaker + ["container"],
+        "image_uri": [f"{sagemaker.ESTIMATOR}.image_uri"] * is_sagemaker + ["container"],
         "instance_type": ["instance_type", "cluster.instance_type"],
-        "role": [f"{_ESTIMATOR}.role"] * is_sagemaker,
+        "role": [f"{sagemaker.ESTIMATOR}.role"] * is_sagemaker,
         "output_path": ["cluster.sm_jobs_config.output_path"] * is_sagemaker,
     }
     if sheet.backend == "slurm" and str(sheet.tree["base_results_dir"]).startswith("/"):
@@ -119,17 +118,11 @@ def _read_basics(sheet: Worksheet, fallbacks: Fallbacks, overrule: bool) -> None
 
 
 def _seconds(sheet: Worksheet, key: str) -> int | None:
-    """Of a time as Slurm takes it."""
-    if (text := sheet.text(key)) is None:
-        return None
-    if (match := _SLURM_TIME.fullmatch(text)) is None:
+    text = sheet.text(key)
+    seconds = seconds_of(text or "")
+    if text and not seconds:
         sheet.refuse(key, 'Give minutes, "hours:minutes:seconds" or "days-hours:minutes:seconds".')
-        return None
-    days, *parts = match.groups()
-    units = (3600, 60, 1) if days or parts[2] else (60, 1, 0)
-    return int(days or 0) * 86400 + sum(
-        int(part or 0) * unit for part, unit in zip(parts, units, strict=True)
-    )
+    return seconds
 
 
 def _read_launch(sheet: Worksheet, composed: Composed) -> None:

@@ -112,7 +112,7 @@ class Worksheet:
         elif value is not None:
             values[name] = value
 
-    def default_variables(self, **variables: str) -> None:
+    def default_variables(self, /, **variables: str) -> None:
         self.arguments["environment"] = {**variables, **self.arguments["environment"]}
 
     @property
