@@ -12,12 +12,15 @@ from types import MappingProxyType
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
+from airflow_sm_torch.backends.servers import address_variables, client_job, lifeline, server_job
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.secrets import is_secret
 from airflow_sm_torch.runtime.archive import build_zipapp
 
 JOB_FILE = "job.json"
 RUNTIME_FILE = "runtime.pyz"
+_LOOPBACK = "127.0.0.1"
+_SERVER_START_SECONDS = 600
 
 
 def launch_document(
@@ -26,14 +29,25 @@ def launch_document(
     *,
     offline: bool = False,
     set_by_engine: Mapping[str, str] = MappingProxyType({}),
+    server: dict[str, Any] | None = None,
     **engine: Any,
 ) -> dict[str, Any]:
     """The part that is the same on every engine, with `engine`'s keys laid over it.
 
-    `set_by_engine` holds the variables that reach the nodes by another way.
+    `set_by_engine` holds the variables that reach the nodes by another way. `server` is the lifeline to a
+    server that the engine starts; without it, the first node starts the job's.
     """
+    addresses = {}
+    if given := job.spec.server:
+        if server is None:
+            server = lifeline(job, given, _LOOPBACK, lifeline_port(handle.name), _SERVER_START_SECONDS)
+            serves = {**server, "listen": _LOOPBACK, "linger": 0}
+            server["document"] = launch_document(server_job(job, given), handle, serves=serves, **engine)
+        addresses, job = address_variables(given, server["host"]), client_job(job)
     spec, sources, secrets = job.spec, job.sources, job.secrets
-    variables = {**spec.environment, **set_by_engine}
+    variables = {**addresses, **spec.environment, **set_by_engine}
+    # A server may answer with its own secrets.
+    elsewhere = spec.model_dump(include={"downloads", "server"})
     # Masked by name where that will do, so that the value need not be written here.
     named = [name for name, value in variables.items() if is_secret(name, value, secrets.is_sensitive)]
     others = [value for name, value in variables.items() if name not in named]
@@ -57,7 +71,9 @@ def launch_document(
         "hyperparameters": spec.given_hyperparameters,
         "environment": {name: value for name, value in variables.items() if name not in set_by_engine},
         "secret_environment": named,
-        "secret_arguments": secrets.within([spec.arguments, spec.hyperparameters, sources.packages, others]),
+        "secret_arguments": secrets.within(
+            [spec.arguments, spec.hyperparameters, sources.packages, others, elsewhere]
+        ),
         "channels": list(spec.inputs),
         "unpack_channels": ["model"] if spec.warm_start and "model" in spec.inputs else [],
         "metric_definitions": spec.metric_definitions,
@@ -67,6 +83,7 @@ def launch_document(
         "max_restarts": spec.restarts,
         "secrets": spec.secrets,
         "macro_variables": list(variables) if spec.macros else None,
+        **({"server": server} if server else {}),
         **engine,
         **({"code": sources.image_folder} if sources.image_folder else {}),
     }
@@ -75,6 +92,10 @@ def launch_document(
 def master_port(name: str) -> int:
     """Below the ephemeral range, and unlike that of another job on the node, or in a warm pool."""
     return 20000 + zlib.crc32(name.encode()) % 10000
+
+
+def lifeline_port(name: str) -> int:
+    return master_port(name) - 10000
 
 
 def shown_hyperparameters(job: Job[Any]) -> dict[str, str]:

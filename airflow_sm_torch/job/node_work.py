@@ -61,6 +61,16 @@ class Server(Arguments):
     environment: dict[VariableName, Text] = {}  # noqa: RUF012
     downloads: list[Download] = []  # noqa: RUF012
     readiness_probe: Probe | None = None
+    # Seconds from its start, downloads included.
+    ready_timeout: Count = 1800
     metric_definitions: dict[Word, MetricRegex] = {}  # noqa: RUF012
     # The engine's options, where the server's differ from the job's.
     options: dict[str, Any] = {}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _can_start(self) -> "Server":
+        if not self.command[0].strip():
+            raise ValueError("Its command starts with no program. Name one.")
+        if len(set(self.ports)) < len(self.ports):
+            raise ValueError("Give each of its ports once.")
+        return self

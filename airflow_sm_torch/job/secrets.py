@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from airflow_sm_torch.job.errors import Problem
-from airflow_sm_torch.job.fields import DEEPEST_NESTING
+from airflow_sm_torch.job.fields import DEEPEST_NESTING, Arguments
 
 IsSensitive = Callable[[str], bool]
 
@@ -28,6 +28,8 @@ _MAY_HOLD_SECRETS = (
     "request_overrides",
     "pod_override",
     "values",
+    "command",
+    "downloads",
 )
 # A password; or, over HTTP, a lone user name, which is then a token.
 _LOGIN_IN_URL = r"://[^\s/:@]*:([^\s/]+)@|https?://([^\s/:@]+)@"
@@ -64,6 +66,11 @@ def masked_by_key(value: Any, is_sensitive: IsSensitive, depth: int = 0) -> Any:
 def _pair(value: Mapping[Any, Any]) -> tuple[str, str] | None:
     """The keys of a tag as AWS writes it, or of a variable as Kubernetes does."""
     return next((keys for keys in (("Key", "Value"), ("name", "value")) if set(value) == set(keys)), None)
+
+
+def _as_dict(value: object) -> dict[str, Any]:
+    """Of a dict as it was given, or of its model."""
+    return dict(value) if isinstance(value, Mapping | Arguments) else {}
 
 
 def _flagged(argv: Sequence[Any], is_sensitive: IsSensitive) -> Iterator[tuple[int, str, str]]:
@@ -122,7 +129,9 @@ class Secrets:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], is_sensitive: IsSensitive) -> Secrets:
-        given = [arguments.get(name) for name in _MAY_HOLD_SECRETS]
+        server = _as_dict(arguments.get("server"))
+        parts = (arguments, server, _as_dict(server.get("options")))
+        given = [part.get(name) for part in parts for name in _MAY_HOLD_SECRETS]
         # A string in place of a list or dict is refused, and the refusal shows it.
         given = [value.split() if isinstance(value, str) else value for value in given]
         found = set(secret_values(given, is_sensitive))

@@ -5,7 +5,10 @@ from __future__ import annotations
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
+# The node's own work, inside the runtime that sees to its server.
+ALONE_ARGUMENT = "alone"
 HANDOVER_ARGUMENT = "hand-over"
 RSH_ARGUMENT = "rsh"
 STAND_IN_ARGUMENT = "stand-in"
@@ -27,11 +30,32 @@ def main() -> None:
 
         hand_over(*map(Path, sys.argv[2:]))
         return
-    if len(sys.argv) != 2:
+    is_alone = sys.argv[1:2] == [ALONE_ARGUMENT]
+    if len(sys.argv) != 2 + is_alone:
         sys.exit("Usage: python runtime.pyz JOB_JSON")
 
     # Held until there is a handler: process 1 would lose a signal that has none.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    job_file = sys.argv[-1]
+    document = {} if is_alone else _peek(job_file)
+    if "serves" in document:
+        from .serving_keeper import Keeper
+
+        sys.exit(Keeper(Path(job_file), document).run())
+    if "server" in document:
+        from .serving import Client
+
+        sys.exit(Client(Path(job_file), document).run())
     from .guard import run_guarded
 
-    sys.exit(run_guarded(sys.argv[1]))
+    sys.exit(run_guarded(job_file))
+
+
+def _peek(job_file: str) -> dict[str, Any]:
+    from .errors import SetupError
+    from .job import read_json_object
+
+    try:
+        return read_json_object(Path(job_file))
+    except SetupError:  # The supervisor reports it.
+        return {}

@@ -117,7 +117,10 @@ class Draft:
             checkpoint_uri=self.results.checkpoints if is_saved else job.options.checkpoint_dir,
             instance_type=kind,
             instance_count=spec.nodes,
-            metric_definitions=spec.metric_definitions,
+            metric_definitions={
+                **(spec.server.metric_definitions if spec.server else {}),
+                **spec.metric_definitions,
+            },
             has_runtime=spec.launcher != "image",
         )
 

@@ -20,7 +20,8 @@ from airflow_sm_torch.backends.kubernetes.logs import Logs
 from airflow_sm_torch.backends.kubernetes.manifests import Manifests
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.kubernetes.payload import mount_of
-from airflow_sm_torch.backends.kubernetes.status import status_of
+from airflow_sm_torch.backends.kubernetes.server import server_of
+from airflow_sm_torch.backends.kubernetes.status import ended_for, status_of
 from airflow_sm_torch.job.errors import (
     NO_VALUE,
     EngineError,
@@ -31,6 +32,7 @@ from airflow_sm_torch.job.errors import (
     any_about,
 )
 from airflow_sm_torch.job.handle import Place
+from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.secrets import secret_values
 from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.job.states import JobStatus
@@ -64,7 +66,7 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         if manifests.problems:
             raise InvalidJobError(*manifests.problems)
         self._planned = {draft.name: manifests}
-        objects = [manifests.workload, *map(abridged, manifests.dependents)]
+        objects = list(map(abridged, [manifests.workload, *manifests.servers, *manifests.dependents]))
         is_unused = job.spec.output_path and not draft.card.model_uri
         note = "The image's own entry point saves its results itself. Nothing is put in output_path."
         request = {"namespace": self._api.namespace, "objects": objects}
@@ -77,7 +79,11 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         # With no owner: the reaper would take the installed job for an orphan.
         draft = Draft(self.place, job, Submission(plan.name, {}))
         manifests, folder = Manifests(job, draft), resolved(given, job.base)
-        if manifests.has_secrets or any(secret_values(job.options.pod_override, job.secrets.is_sensitive)):
+        overrides = [
+            job.options.pod_override,
+            job.spec.server and job.spec.server.options.get("pod_override"),
+        ]
+        if manifests.has_secrets or any(secret_values(overrides, job.secrets.is_sensitive)):
             raise InvalidJobError(
                 Problem("export_chart", given, "The chart would hold a secret. Pass that in `secrets`.")
             )
@@ -89,7 +95,7 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
                 Problem("export_chart", given, "It holds other files. Give a new or empty folder.")
             )
         try:
-            write_chart(folder, plan.name, [*manifests.dependents, manifests.workload])
+            write_chart(folder, plan.name, [*manifests.dependents, manifests.workload, *manifests.servers])
         except OSError as error:
             raise InvalidJobError(Problem("export_chart", given, f"Choose another folder: {error}")) from None
         return [
@@ -104,7 +110,7 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         if not manifests.fits:
             # What the server would refuse, before anything is uploaded.
             with suppress(NameTakenError, QuotaError):
-                self._create(manifests.workload, dry_run=True)
+                self._try_out(manifests)
         return [line for payload in manifests.payloads for line in payload.upload(self._aws)]
 
     def submit(self, plan: Plan) -> None:
@@ -114,14 +120,16 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         manifests = self._planned[plan.name]
         if tombstones.find(self._api, plan.name):
             raise NameTakenError(f"A job named {plan.name} has just been stopped.")
-        self._create(manifests.workload, dry_run=True)
-        # The workload comes last: a task that dies on the way leaves no job that lacks its files.
+        self._try_out(manifests)
+        # The workload comes after its files and before its server. So a task that dies on the way leaves no
+        # job that lacks its files, and no server without an owner.
         made: list[Object] = []
         try:
             for thing in manifests.dependents:
                 with suppress(NameTakenError):
                     made.append(self._create(thing))
-            self._adopt(self._create(manifests.workload), manifests.dependents)
+            workload = self._create(manifests.workload)
+            self._adopt(workload, manifests.dependents)
         except NameTakenError:
             # The winner may be counting on these.
             if parts := self._inventory.parts(plan.name):
@@ -131,6 +139,18 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
             for thing in made:
                 self._api.delete(kinds.DEPENDENTS[thing["kind"]], thing["metadata"]["name"])
             raise
+        self._start_server(workload)
+
+    def _try_out(self, manifests: Manifests) -> None:
+        for thing in (manifests.workload, *manifests.servers):
+            self._create(thing, dry_run=True)
+
+    def _start_server(self, workload: Object) -> None:
+        server = server_of(workload)
+        if server and ended_for(workload) is None and "deletionTimestamp" not in workload["metadata"]:
+            # The job exists by now. If its server is refused after all, it is given up for want of pods.
+            with suppress(RefusedError):
+                self._api.create(kinds.JOB, merged(server, _owned_by(workload)))
 
     def _create(self, thing: Object, *, dry_run: bool = False) -> Object:
         try:
@@ -151,14 +171,12 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
             raise InvalidJobError(Problem("Kubernetes refused the job", NO_VALUE, error.message)) from None
 
     def _adopt(self, workload: Object, dependents: list[Object]) -> None:
-        owner = {key: workload[key] for key in ("apiVersion", "kind")} | {
-            key: workload["metadata"][key] for key in ("name", "uid")
-        }
         for thing in dependents:
             # The job exists, which is what its task must hear. A reattach or a stop makes up for it.
             with suppress(EngineError):
-                changes = {"metadata": {"ownerReferences": [owner]}}
-                self._api.patch(kinds.DEPENDENTS[thing["kind"]], thing["metadata"]["name"], changes)
+                self._api.patch(
+                    kinds.DEPENDENTS[thing["kind"]], thing["metadata"]["name"], _owned_by(workload)
+                )
 
     def complete_submit(self, name: str) -> None:
         parts = self._inventory.parts(name)
@@ -169,6 +187,7 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
                 parts.owner,
                 [thing for thing in self._dependents(name) if "ownerReferences" not in thing["metadata"]],
             )
+            self._start_server(parts.owner)
 
     def describe(self, name: str) -> JobStatus:
         return self._inventory.describe(name)
@@ -199,6 +218,8 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         tombstones.erect(self._api, self._inventory.tombstone_of(name, parts))
         if workload:
             self._api.delete(kinds.WORKLOADS[workload["kind"]], workload["metadata"]["name"])
+        if server := server_of(owner):
+            self._api.delete(kinds.JOB, server["metadata"]["name"])
         if parts.is_release:
             self._helm.uninstall(name)
         for thing in self._dependents(name):
@@ -223,6 +244,12 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
 
     def tail_logs(self, name: str, stream: LogStream, count: int) -> LogPage:
         return self._logs.tail(stream, count)
+
+
+def _owned_by(workload: Object) -> Object:
+    owner = {key: workload[key] for key in ("apiVersion", "kind")}
+    owner |= {key: workload["metadata"][key] for key in ("name", "uid")}
+    return {"metadata": {"ownerReferences": [owner]}}
 
 
 def _lacks(job: Job[KubernetesOptions]) -> Iterator[Problem]:

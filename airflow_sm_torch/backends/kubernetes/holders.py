@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.kinds import Object
+from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.secrets import Secrets, is_secret
 
 # As YAML, JSON, INI and shell write one.
@@ -42,6 +43,10 @@ def holds_secret(text: str, secrets: Secrets) -> bool:
 
 def abridged(thing: Object) -> Object:
     """Fit to print: with each file's size in the place of its content."""
+    if kinds.SERVER_KEY in kinds.annotations_of(thing):
+        return merged(
+            thing, {"metadata": {"annotations": {kinds.SERVER_KEY: "(the server's Job, as below)"}}}
+        )
     for field in ("data", "binaryData"):
         if field in thing:
             sizes = {name: f"({len(base64.b64decode(text)):,} bytes)" for name, text in thing[field].items()}

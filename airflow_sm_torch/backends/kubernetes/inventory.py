@@ -14,7 +14,15 @@ from airflow_sm_torch.backends.kubernetes import kinds, releases, tombstones
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError
 from airflow_sm_torch.backends.kubernetes.kinds import JOB_LABEL, Kind, Object, labels_of
 from airflow_sm_torch.backends.kubernetes.masks import Masks
-from airflow_sm_torch.backends.kubernetes.status import CREATING, NO_PODS, being_created, is_live, status_of
+from airflow_sm_torch.backends.kubernetes.server import remove_if_left_over, server_of
+from airflow_sm_torch.backends.kubernetes.status import (
+    CREATING,
+    ENDING_SERVER,
+    NO_PODS,
+    being_created,
+    is_live,
+    status_of,
+)
 from airflow_sm_torch.job.errors import JobNotFoundError
 from airflow_sm_torch.job.states import JobState, JobStatus
 
@@ -62,8 +70,11 @@ class Inventory:
         if parts and parts.workload:
             workload, pods = parts.workload, self.pods(name, parts)
             status = status_of(name, parts.owner, workload, pods)
+            remove_if_left_over(self._api, workload, pods)
             if status.phase in (NO_PODS, CREATING):
-                warning = self._warning(being_created(pods) or workload)
+                warning = self._warning(
+                    being_created(pods) or self._podless_server(workload, pods) or workload
+                )
                 status = status_of(name, parts.owner, workload, pods, warning)
             if status.state is JobState.FAILED and pods and (masker := self.masks.of(pods[0])):
                 status = status.model_copy(update={"reason": masker.mask_text(status.reason)})
@@ -105,8 +116,9 @@ class Inventory:
             self._noted(status_of(name, thing, thing, pods[name]), Parts(thing, thing))
             for name, thing in workloads.items()
         )
-        # Only a description reads the events that explain these.
-        return {status.name: status for status in statuses if status.phase not in (NO_PODS, CREATING)}
+        # Only a description reads the events that explain these, and removes a server that is left over.
+        described = (NO_PODS, CREATING, ENDING_SERVER)
+        return {status.name: status for status in statuses if status.phase not in described}
 
     def everything(self, pace: Pace, *, live_only: bool) -> Iterator[JobStatus]:
         pace()
@@ -144,6 +156,10 @@ class Inventory:
         for pod in self._api.list(kinds.POD, JOB_LABEL, fields):
             pods[labels_of(pod)[JOB_LABEL]].append(pod)
         return pods
+
+    def _podless_server(self, workload: Object, pods: list[Object]) -> Object | None:
+        server = server_of(workload) if pods and not any(map(kinds.is_server, pods)) else None
+        return server and self._api.get(kinds.JOB, server["metadata"]["name"])
 
     def _warning(self, thing: Object) -> str:
         """Its latest event, if that is a warning."""

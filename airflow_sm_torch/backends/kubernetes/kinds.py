@@ -11,6 +11,9 @@ KEY_LABEL = "sm-torch/key"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # On a pod that is not one of several alike.
 ROLE_LABEL = "sm-torch/role"
+SERVER = "server"
+# On a workload, an annotation that holds its server's Job. On that Job, a label that names the workload.
+SERVER_KEY = "sm-torch/server"
 # On a workload: how long its pods may fail to start.
 PATIENCE_KEY = "sm-torch/patience"
 
@@ -48,3 +51,7 @@ def labels_of(thing: Object) -> dict[str, str]:
 
 def annotations_of(thing: Object) -> dict[str, str]:
     return thing["metadata"].get("annotations") or {}
+
+
+def is_server(pod: Object) -> bool:
+    return labels_of(pod).get(ROLE_LABEL) == SERVER

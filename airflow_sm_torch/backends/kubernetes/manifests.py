@@ -12,6 +12,8 @@ from airflow_sm_torch.backends.kubernetes.kinds import Object
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.kubernetes.own_entry import containers_of_image
 from airflow_sm_torch.backends.kubernetes.pods import Pod, in_role
+from airflow_sm_torch.backends.kubernetes.server import ServerManifests
+from airflow_sm_torch.backends.servers import client_job
 from airflow_sm_torch.job.owner import KEY_TAG
 
 
@@ -33,16 +35,31 @@ class Manifests:
     def __init__(self, job: Job[KubernetesOptions], draft: Draft) -> None:
         self._job, self._name = job, draft.name
         self._has_runtime = job.spec.launcher != "image"
-        pod = Pod(job, draft)
+        server = job.spec.server and ServerManifests(job, job.spec.server, draft)
+        pod = Pod(client_job(job), draft)
         self._kind = pod.kind
         is_plain_job = self._kind is kinds.JOB
-        containers = [pod.runtime(job)] if self._has_runtime else containers_of_image(pod)
+        containers = (
+            [pod.runtime(pod.job, server=server and server.lifeline)]
+            if self._has_runtime
+            else containers_of_image(pod)
+        )
         template = pod.template(*containers, subdomain=self._name if is_plain_job else None)
         self.launch = pod.launch if self._has_runtime else {}
         self.workload = self._workload(own_metadata(self._name, draft.card, job.options), template)
-        self.dependents = [*pod.holders, *([self._service(self._name)] if is_plain_job else [])]
-        self.payloads = pod.payloads
-        self.problems = [*pod.problems, *(each for payload in self.payloads for each in payload.problems())]
+        pods, services = [pod], [self._service(self._name)] if is_plain_job else []
+        # None or one.
+        self.servers: list[Object] = []
+        if server:
+            pods.append(server.pod)
+            services.append(self._service(server.name, {kinds.ROLE_LABEL: kinds.SERVER}))
+            self.servers.append(server.workload)
+            self.workload["metadata"]["annotations"][kinds.SERVER_KEY] = json.dumps(server.workload)
+        holders = {holder["metadata"]["name"]: holder for each in pods for holder in each.holders}
+        self.dependents = [*holders.values(), *services]
+        self.payloads = [payload for each in pods for payload in each.payloads]
+        problems = [*(each.problems for each in pods), *(payload.problems() for payload in self.payloads)]
+        self.problems = list({str(problem): problem for found in problems for problem in found}.values())
 
     @property
     def has_secrets(self) -> bool:
@@ -53,9 +70,14 @@ class Manifests:
         """Whether all its files are in its objects."""
         return all(payload.fits for payload in self.payloads)
 
-    def _service(self, name: str) -> Object:
+    def _service(self, name: str, narrowed: Object | None = None) -> Object:
+        """Its name leads straight to the pod, on any port, and before that is ready."""
         labels = {kinds.JOB_LABEL: self._name}
-        spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": labels}
+        spec = {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": True,
+            "selector": {**labels, **(narrowed or {})},
+        }
         return kinds.SERVICE.new({"name": name, "labels": labels}, spec=spec)
 
     def _workload(self, metadata: Object, template: Object) -> Object:

@@ -90,7 +90,7 @@ def _fetcher(pod: Pod) -> Object:
         each.model_copy(update={"path": f"{_LINKS}/{number}{'/' * each.path.endswith('/')}"})
         for number, each in enumerate(job.spec.downloads)
     ]
-    work = {
+    work: dict[str, object] = {
         "launcher": "plain",
         "arguments": [f"{RUNTIME_FOLDER}/{RUNTIME_FILE}", HANDOVER_ARGUMENT, _LINKS, f"{ROOT}/{_FETCHED}"],
         "hyperparameters": {},

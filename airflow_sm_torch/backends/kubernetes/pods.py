@@ -72,7 +72,7 @@ class Pod:
             "packed_inputs": list(payload.inputs),
             "root": ROOT,
             "echo_output": not self.draft.has_output_in_s3,
-            "linger": LINGER_SECONDS,
+            "linger": 0 if hosts else LINGER_SECONDS,
             # Kubeflow ends an elastic job with the first pod that succeeds.
             "rank_zero_ends_first": bool(job.spec.min_nodes),
         }

@@ -9,12 +9,20 @@ from datetime import datetime
 
 from airflow_sm_torch.backends.cluster import card as common
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard, Standing, failed
-from airflow_sm_torch.backends.kubernetes.kinds import JOB, PATIENCE_KEY, Object, annotations_of
+from airflow_sm_torch.backends.kubernetes.kinds import (
+    JOB,
+    PATIENCE_KEY,
+    SERVER_KEY,
+    Object,
+    annotations_of,
+    is_server,
+)
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER, FETCHER
 from airflow_sm_torch.job.states import TRAINING, FailureClass, JobState, JobStatus
 
 NO_PODS = "NoPods"
 CREATING = "ContainerCreating"
+ENDING_SERVER = "EndingServer"
 _UNPULLABLE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _UNSTARTABLE = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _VERDICTS = ("Failed", "Complete", "Completed", "Succeeded")
@@ -22,6 +30,8 @@ _VERDICTS = ("Failed", "Complete", "Completed", "Succeeded")
 _SETTLING_SECONDS = 30
 # For which pods may stay after their job's end, beyond their grace, before its task removes them.
 _STRAGGLER_SECONDS = 600
+# For which a job may go on without its server. A node that has heard of that ends sooner by itself.
+_BEREFT_SECONDS = 120
 _EXIT_CODE_OF_SIGTERM = 143
 
 
@@ -46,14 +56,28 @@ def being_created(pods: Sequence[Object]) -> Object | None:
     return next((pod for pod in waiting if _age(pod) > _SETTLING_SECONDS), None)
 
 
+def ended_for(workload: Object) -> float | None:
+    """Seconds since its verdict, if it has one."""
+    verdict = _verdict(workload)
+    return time.time() - epoch(verdict["lastTransitionTime"]) if verdict else None
+
+
+def _conditions(workload: Object) -> dict[str, Object]:
+    return {
+        item["type"]: item for item in _status(workload).get("conditions", ()) if item["status"] == "True"
+    }
+
+
+def _verdict(workload: Object) -> Object | None:
+    conditions = _conditions(workload)
+    return next((conditions[kind] for kind in _VERDICTS if kind in conditions), None)
+
+
 def status_of(
     name: str, owner: Object, workload: Object, pods: Sequence[Object], warning: str = ""
 ) -> JobStatus:
     """`owner` holds the card. `warning` is from the events, which alone explain the phases named above."""
-    conditions = {
-        item["type"]: item for item in _status(workload).get("conditions", ()) if item["status"] == "True"
-    }
-    verdict = next((conditions[kind] for kind in _VERDICTS if kind in conditions), None)
+    conditions, verdict = _conditions(workload), _verdict(workload)
     starts = [state.get("startedAt") for pod in pods for state in _states(pod, "running", "terminated")]
     # An ended job's pods may be gone.
     started = min(filter(None, starts), default=verdict and _status(workload).get("startTime"))
@@ -62,13 +86,18 @@ def status_of(
         standing = _failure(workload, verdict, pods) if verdict["type"] == "Failed" else common.COMPLETED
     elif "deletionTimestamp" in workload["metadata"]:
         standing = common.BEING_STOPPED
+    elif verdict and all(map(is_server, live)):
+        standing = _ending(live, "Its node may be lost.")._replace(phase=ENDING_SERVER)
     elif verdict or conditions.keys() & {"FailureTarget", "SuccessCriteriaMet"}:
         standing = _ending(live, "Its node may be lost.")
     elif kept := [pod for pod in live if any(_states(pod, "terminated", only=CONTAINER))]:
         standing = _ending(kept, "A sidecar keeps it running.")
     else:
         patience = json.loads(annotations_of(owner).get(PATIENCE_KEY, "{}"))
-        standing = _live_standing(workload, pods, patience, warning)
+        own = [pod for pod in pods if not is_server(pod)]
+        standing = _live_standing(workload, own, _pods_needed(workload), patience, warning)
+        if standing is common.IN_TRAINING and SERVER_KEY in annotations_of(workload):
+            standing = _server_standing(workload, list(filter(is_server, pods)), patience, warning)
     steps = [(common.PENDING, owner["metadata"]["creationTimestamp"]), (TRAINING, started)]
     if verdict and standing.released:
         steps.append((standing.phase, verdict.get("lastTransitionTime")))
@@ -86,15 +115,28 @@ def _ending(live: Sequence[Object], cause: str) -> Standing:
     return Standing(JobState.RUNNING, "Ending", reason, FailureClass.INFRASTRUCTURE, give_up_after=patience)
 
 
-def _live_standing(
+def _server_standing(
     workload: Object, pods: Sequence[Object], patience: dict[str, float], warning: str
+) -> Standing:
+    if any(_status(pod).get("phase") == "Failed" for pod in pods):
+        failure = _failure(workload, {}, pods)
+        return failure._replace(
+            state=JobState.RUNNING, phase="ServerFailed", released=False, give_up_after=_BEREFT_SECONDS
+        )
+    standing = _live_standing(workload, pods, 1, patience, warning)
+    is_absent = standing.phase == NO_PODS
+    return standing._replace(reason=f"Its server has no pod. {warning}".strip()) if is_absent else standing
+
+
+def _live_standing(
+    workload: Object, pods: Sequence[Object], needed: int, patience: dict[str, float], warning: str
 ) -> Standing:
     def blocked(phase: str, reason: str, failure_class: FailureClass, wait: str) -> Standing:
         return Standing(
             JobState.PENDING, phase, reason.strip(), failure_class, give_up_after=patience.get(wait)
         )
 
-    spec, needed = workload["spec"], _pods_needed(workload)
+    spec = workload["spec"]
     if spec.get("suspend") or spec.get("runPolicy", {}).get("suspend"):
         return Standing(JobState.PENDING, "Queued")
     if sum(_status(pod).get("phase", "Pending") != "Pending" for pod in pods) >= needed:
