@@ -6,7 +6,6 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -70,7 +69,6 @@ class Launcher:
         with self._planned(backend, name, tags, None, 0) as (job, shipped, shipment, plan):
             if shipment:
                 self._log.info("%s", shipment.preview())
-                plan = replace(plan, notes=(*plan.notes, shipment.preview()))
             for line in backend.export(shipped, plan) if backend and job.spec.plan_only else ():
                 self._log.info("%s", line)
             return plan

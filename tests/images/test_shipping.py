@@ -328,11 +328,12 @@ def plan_offline(tmp_path, monkeypatch, local_root):
 
 
 @pytest.mark.parametrize("backend", ["sagemaker", "slurm", "kubernetes"])
-def test_an_offline_plan_names_the_image_in_place_of_the_bundle(plan_offline, backend):
+def test_an_offline_plan_names_the_image_in_place_of_the_bundle(plan_offline, task_log, backend):
     plan = plan_offline(backend)
     request = json.dumps(plan.request)
     [image] = re.findall(rf"{OWN_ECR}[/#]trainer:[0-9a-f]{{32}}", request)
-    assert plan.notes[-1].startswith(f"Would push {image.replace('#', '/')}, unless it is there: 2 files")
+    assert f"Would push {image.replace('#', '/')}, unless it is there: 2 files" in task_log()
+    assert "stand-in: it follows" not in task_log()
     assert "registry.example.com" not in request
     assert ".tar.gz" not in request + json.dumps(plan.launch)
     assert plan.launch["code"].startswith("/opt/sm-torch/")
@@ -340,7 +341,7 @@ def test_an_offline_plan_names_the_image_in_place_of_the_bundle(plan_offline, ba
 
     plan = plan_offline(backend, image_uri="registry.example.com/base:1")
     assert "trainer:unresolved-" in json.dumps(plan.request)
-    assert "Its tag is a stand-in" in plan.notes[-1]
+    assert "Its tag is a stand-in" in task_log()
 
 
 @pytest.mark.parametrize("backend", ["slurm", "kubernetes"])
