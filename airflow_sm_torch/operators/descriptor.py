@@ -21,6 +21,7 @@ from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.operators.literals import as_literals
 from airflow_sm_torch.operators.parsing import unknown_keywords
 from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, TorchJobOperator
+from airflow_sm_torch.workspace.sources import resolved
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def dag_from_descriptor(
         over the file, and dicts merge. `tags` is the DAG's as a list, and the job's as a dict.
     """
     dag_file = Path(inspect.stack(0)[1].filename).absolute()
-    path = dag_file.parent / Path(path).expanduser()
+    path = resolved(os.fspath(path), dag_file.parent)
     for_dag = _taken(keywords, _dag_keywords(keywords))
     flat_options = _taken(keywords, _option_names())
     if problems := list(_problems(keywords, options)):

@@ -58,7 +58,6 @@ def test_a_single_node_on_kubernetes(imported):
             "node_selector": {"topology.k8s.aws/zone-id": "use1-az2"},
             "shared_memory_gib": 0.0625,
             "pod_override": {
-                "metadata": {"labels": {"task_name": "loop", "bare": ""}},
                 "spec": {"containers": [{"name": "pytorch", "securityContext": {"privileged": True}}]},
             },
         },
@@ -194,10 +193,7 @@ def test_a_server_has_its_own_machine_command_and_models(imported):
     hardware = {**INFERENCE, "availability_zone": "us-west-2a"}
     arguments = imported(hardware=hardware, env={"privileged": True}, server=server).arguments
     options = arguments["server"].pop("options")
-    assert (options["instance_type"], options["node_selector"]) == (
-        "g5.xlarge",
-        {"topology.kubernetes.io/zone": "us-west-2a"},
-    )
+    assert options == {"instance_type": "g5.xlarge", "pod_override": {}}
     assert arguments["inputs"] == {"model0": "s3://lab/a"}
     assert arguments["server"] == {
         "command": ["serve", "--model", "/models/a"],
@@ -217,6 +213,12 @@ def test_a_trial_ships_a_folder_only_if_the_command_names_a_file_in_it(imported,
     make_tree(tmp_path, {"bench.py": ""})
     assert imported("local").arguments["source_dir"] == str(tmp_path)
     assert "source_dir" not in imported().arguments
+
+
+def test_a_word_too_long_for_a_file_name_is_no_file(imported):
+    assert "source_dir" not in imported("local", ml={"benchmark_code": "é" * 200}).arguments
+    [warning] = imported(ml={"benchmark_code": "$(BAI_SCRIPTS_PATH)/" + "a" * 300}).warnings
+    assert "its scripts are not beside the file" in warning
 
 
 def test_what_anubis_would_refuse_for_no_good_reason_is_a_warning(imported):

@@ -78,7 +78,6 @@ def test_keywords_reach_the_dag_the_task_or_the_engine_and_win(tmp_path):
         "efa": 0,
         "namespace": "lab",
         "node_selector": {"pool": "a"},
-        "pod_override": {"metadata": {"labels": {"task_name": "loop"}}},
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Collection, Mapping
@@ -113,9 +114,7 @@ def _entry_point_in_dockerfile(work: Import) -> list[str]:
 def _by_the_image(work: Import, is_mpi: bool) -> str:
     if work.backend == "local":
         fix = "A local trial cannot start the image's own entry point. Add it, or give entry_point."
-        work.refuse(
-            "ml.benchmark_code", NO_VALUE, f"{fix} The file runs as it is on kubernetes and sagemaker."
-        )
+        work.refuse("ml.benchmark_code", NO_VALUE, f"{fix} The back ends kubernetes and sagemaker can.")
     elif work.descriptor.ml.script:
         work.refuse("ml.benchmark_code", NO_VALUE, "ml.script needs it. Name the script to run.")
     elif is_mpi:
@@ -145,7 +144,8 @@ def _scripts(work: Import, command: str) -> tuple[dict[str, Any], str]:
 def _beside_the_file(work: Import, command: str) -> dict[str, Any]:
     """Stands for the --script option of Anubis's client, which is in no descriptor."""
     named = [work.folder / name for name in dict.fromkeys(_IN_SCRIPTS.findall(command))]
-    found = [str(path) for path in named if path.exists()]
+    # Path.exists raises for a word that is too long to be a name.
+    found = [str(path) for path in named if os.access(path, os.F_OK)]
     if not found or len(found) < len(named):
         work.warnings.append(
             f"ml.benchmark_code uses {SCRIPTS_VARIABLE}, but its scripts are not beside the file. "
@@ -159,7 +159,7 @@ def _for_a_trial(folder: Path, code: str) -> dict[str, Any]:
     names = re.findall(r"(?<![\w./-])(?:\./)?(\w[\w./-]{0,200})", code)
     names += [f"{module.replace('.', '/')}.py" for module in re.findall(r"-m ([\w.]{1,200})", code)]
     for place in folder, folder / "src":
-        if any((place / name).is_file() for name in names):
+        if any(os.path.isfile(place / name) for name in names):  # noqa: PTH113
             return {"source_dir": str(place), "requirements": []}
     return {}
 

@@ -10,8 +10,7 @@ from airflow_sm_torch.importers.anubis.work import Import
 from airflow_sm_torch.job.errors import NO_VALUE
 from airflow_sm_torch.job.spec import INPUT_FOLDER
 
-ANUBIS_FOLDER = "/bai"
-SCRIPTS_FOLDER = f"{ANUBIS_FOLDER}/scripts"
+SCRIPTS_FOLDER = "/bai/scripts"
 # A trial must not write to this machine's root.
 TRIAL_SCRIPTS_FOLDER = "bai-scripts"
 _SCRIPTS_CHANNEL = "bai-scripts"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -12,7 +11,7 @@ from airflow_sm_torch.importers.anubis import commands, data, machines
 from airflow_sm_torch.importers.anubis.parsing import read_descriptor
 from airflow_sm_torch.importers.anubis.schema import SINGLE_RUN, Descriptor, Output
 from airflow_sm_torch.importers.anubis.work import Import
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed, refusal
+from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed, refusal
 from airflow_sm_torch.job.errors import Problem, suggest
 
 METRICS_NAMESPACE = "ANUBIS/METRICS"
@@ -66,7 +65,7 @@ def import_descriptor(
         **machines.sizes(work, instance_type, launcher),
         "environment": environment,
         "downloads": data.data_downloads(work, launcher) + data.script_downloads(work),
-        "server": _server(work),
+        "server": _server(work, instance_type),
         "inputs": work.inputs,
         "metric_definitions": _metrics(work, descriptor.output, "output"),
         **_publishing(work),
@@ -101,18 +100,13 @@ def _backend(path: Path, descriptor: Descriptor, chosen: str | None) -> str:
 
 def _name(path: Path, descriptor: Descriptor) -> str:
     by_place = path.absolute().parent.name if path.stem == "descriptor" else path.stem
-    names = (descriptor.info.labels.get("task_name"), descriptor.info.task_name, by_place)
-    slugs = (re.sub(r"[^A-Za-z0-9_-]+", "_", name or "").strip("_")[:200] for name in names)
-    return next(filter(None, slugs), "benchmark")
+    return dag_id(descriptor.info.labels.get("task_name") or descriptor.info.task_name or by_place)
 
 
 def _options(work: Import, instance_type: Any) -> dict[str, Any]:
     descriptor = work.descriptor
     if work.backend == "kubernetes":
-        pod = machines.pod_options(work, descriptor.hardware, descriptor.env, instance_type)
-        # So that the image's user need not be root to put the scripts there.
-        room = {data.ANUBIS_FOLDER: {"emptyDir": {}}}
-        return {**pod, "volumes": room if descriptor.ml.script else None}
+        return machines.pod_options(work, descriptor.hardware, descriptor.env, instance_type)
     if work.backend == "local":
         return {}
     return {
@@ -122,7 +116,7 @@ def _options(work: Import, instance_type: Any) -> dict[str, Any]:
     }
 
 
-def _server(work: Import) -> dict[str, Any] | None:
+def _server(work: Import, clients_type: Any) -> dict[str, Any] | None:
     server = work.descriptor.server
     if server is None:
         return None
@@ -140,7 +134,7 @@ def _server(work: Import) -> dict[str, Any] | None:
         "downloads": data.downloads_of(work, server.models, "server.models", "model"),
         "readiness_probe": env.readiness_probe and env.readiness_probe.model_dump(exclude_none=True),
         "metric_definitions": _metrics(work, server.output, "server.output"),
-        "options": work.backend == "kubernetes" and machines.pod_options(work, server.hardware, env, kind),
+        "options": work.backend == "kubernetes" and machines.server_options(work, server, clients_type),
     }
     return {name: part for name, part in parts.items() if part}
 

@@ -6,7 +6,14 @@ import re
 from typing import Any
 
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
-from airflow_sm_torch.importers.anubis.schema import ANY_MACHINE, ONE_PER_GPU, Distributed, Env, Machine
+from airflow_sm_torch.importers.anubis.schema import (
+    ANY_MACHINE,
+    ONE_PER_GPU,
+    Distributed,
+    Env,
+    Machine,
+    Server,
+)
 from airflow_sm_torch.importers.anubis.work import Import
 from airflow_sm_torch.job.errors import suggest
 from airflow_sm_torch.runtime.instances import HARDWARE, Hardware, ec2_name
@@ -72,23 +79,29 @@ def _gpus(work: Import, instance_type: Any) -> int | None:
 
 
 def pod_options(work: Import, machine: Machine, env: Env, instance_type: Any) -> dict[str, Any]:
-    """For the benchmark's pods, or the server's."""
+    """For the benchmark's pods, or the server's. Each one that is set replaces the connection's default."""
     zoned = machine if machine.availability_zone or machine.aws_zone_id else work.descriptor.hardware
     selector = {}
     if zoned.availability_zone:
         selector["topology.kubernetes.io/zone"] = zoned.availability_zone
     elif zoned.aws_zone_id:
         selector["topology.k8s.aws/zone-id"] = zoned.aws_zone_id
-    pod: dict[str, Any] = {}
-    if labels := work.descriptor.info.labels:
-        pod["metadata"] = {"labels": dict(labels)}
-    if env.privileged:
-        pod["spec"] = {"containers": [{"name": CONTAINER, "securityContext": {"privileged": True}}]}
+    privileged = {"spec": {"containers": [{"name": CONTAINER, "securityContext": {"privileged": True}}]}}
     return {
         "instance_type": None if instance_type == ANY_MACHINE else instance_type,
         # Anubis asks for none, and a cluster without EFA's device plugin would never place the pod.
         "efa": 0 if HARDWARE.get(ec2_name(str(instance_type)), Hardware()).efa else None,
         "node_selector": selector,
-        "pod_override": pod,
+        "pod_override": privileged if env.privileged else {},
         "shared_memory_gib": None if env.extended_shm else _PLAIN_SHARED_MEMORY_GIB,
     }
+
+
+def server_options(work: Import, server: Server, clients_type: Any) -> dict[str, Any]:
+    """Only those that differ, so that the caller's own options reach the server too."""
+    client = pod_options(work, work.descriptor.hardware, work.descriptor.env, clients_type)
+    own = pod_options(work, server.hardware, server.env, server.hardware.instance_type)
+    if own["instance_type"] != client["instance_type"]:
+        # The back end passes on no devices to another type.
+        client["efa"] = None
+    return {name: value for name, value in own.items() if value != client[name]}
