@@ -127,6 +127,9 @@ def test_a_submit_is_completed_and_the_server_ends_with_no_airflow_running(kuber
     assert owner["uid"] == cluster.get("jobs", name)["metadata"]["uid"]
     engine.await_line(task, "unserved")
     assert accepts("127.0.0.1", port)
+    # The watcher's shared list is enough to follow it.
+    until(lambda: engine.hook.describe(name).phase == "Training")
+    assert engine.hook.backend.poll([name], None, lambda: None).statuses[name].phase == "Training"
 
     # The node is lost, with no word to anybody.
     [client] = [pod for pod in cluster.items("pods") if "sm-torch/role" not in pod["metadata"]["labels"]]
