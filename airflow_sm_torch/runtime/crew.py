@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import socket
 import tempfile
 import time
 from pathlib import Path
@@ -101,11 +100,6 @@ class Crew(Launcher):
     def _slots(self) -> list[Slot]:
         """Get this node ready, now that all have met. By default the command runs once, on the first."""
         return [Slot(self._environment)] if self._is_leader else []
-
-    @property
-    def _connection(self) -> socket.socket | None:
-        """One of this node's connections to others, whose addresses are known to work."""
-        return next((peer.connection for peer in self._peers.values() if peer.is_open), None)
 
     def _order(self, rank: int, command: str, reply: Reply) -> None:
         """Have a node run a shell command."""

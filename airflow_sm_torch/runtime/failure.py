@@ -17,6 +17,8 @@ _TRACEBACK_HEADER = re.compile(
     r"^(?:  \+ Exception Group )?Traceback \(most recent call last\):$", re.MULTILINE
 )
 _EXCEPTION_LINE = re.compile(r"^(?:  \| )?(?=\w)(?!Traceback)", re.MULTILINE)
+# mpirun puts each between two rules.
+_MPI_NOTICE = re.compile(r"^-{60,}\n(.*?)\n-{60,}$", re.MULTILINE | re.DOTALL)
 _TRANSPORT = re.compile(r"gloo|nccl|c10d|TCPStore|Dist(Network|Store|Backend)Error|Rendezvous", re.IGNORECASE)
 _LOST_PEER = re.compile(
     r"connection (was likely )?(closed|reset|refused)|broken pipe|socket (unexpectedly )?closed|timed out"
@@ -70,11 +72,13 @@ def describe_exit(who: str, rank: int | None, return_code: int, output: str) -> 
         summary = f"{who} failed: {_first_line(exceptions[-1])}"
         secondary = _is_lost_peer(exceptions[-1])
     else:
-        # Not the rule under mpirun's messages.
-        last_line = next((line.strip() for line in reversed(lines) if line.strip("-= \t")), "")
-        summary = f"{who} exited with code {exit_code}" + (
-            f". Its last line: {last_line}" if last_line else ""
-        )
+        last_line = lines[-1].strip() if lines else ""
+        notices = _MPI_NOTICE.findall(detail) if rank is None else []
+        if notices:
+            said = ": " + " ".join(notices[-1].split()).partition(". ")[0]
+        else:
+            said = f". Its last line: {last_line}" if last_line else ""
+        summary = f"{who} exited with code {exit_code}{said}"
         secondary = _is_lost_peer(last_line)
     return Failure(summary, time.time(), detail, rank, exit_code, signal_text, secondary)
 

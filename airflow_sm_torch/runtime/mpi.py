@@ -60,15 +60,16 @@ class _Mpi(Crew):
         self._agents = [agent for agent in self._agents if agent.is_open]
 
     def _slots(self) -> list[Slot]:
-        members, connection = self._members, self._connection
-        lines = (f"{host} slots={each['slots']}\n" for host, each in zip(self._node.nodes.hosts, members))
+        members = self._members
+        # A lone node needs no daemon, and a command for one may say -H localhost.
+        hosts = self._node.nodes.hosts if self._peers else ["localhost"]
+        lines = (f"{host} slots={each['slots']}\n" for host, each in zip(hosts, members))
         self._hostfile.write_text("".join(lines))
         self._programs.mkdir(exist_ok=True)
         self._agent_listener = self._listen(mpi_settings.AGENT, RSH_ARGUMENT)
 
         settings = mpi_settings.for_launch(self._hostfile)
-        is_chosen = any(name.endswith(("_if_include", "_if_exclude")) for name in self._environment)
-        if not is_chosen and (connection is None or "127.0.0." in connection.getsockname()[0]):
+        if not any(name.endswith(("_if_include", "_if_exclude")) for name in self._environment):
             settings.update(mpi_settings.for_loopback())
         # Over the image's and the engine's, which are for another way of launching.
         self._environment = {**self._environment, **settings, **self._chosen(settings)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
 AGENT = "sm-torch-rsh"
@@ -35,9 +36,14 @@ def for_launch(hostfile: Path) -> dict[str, str]:
 
 
 def for_loopback() -> dict[str, str]:
-    """Open MPI leaves loopback out, and it may be all that the nodes have."""
-    names = ("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_prte_if_include")
-    return dict.fromkeys(names, "127.0.0.0/8")
+    """Open MPI leaves loopback out, and it may be all that the nodes have.
+
+    Only then, because a command's own ``btl_tcp_if_exclude`` is refused beside these.
+    """
+    with contextlib.suppress(OSError):
+        if len(Path("/proc/net/route").read_bytes().splitlines()) > 1:
+            return {}
+    return dict.fromkeys(("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include"), "127.0.0.0/8")
 
 
 def for_daemon(private: Path, *, shares_machine: bool) -> dict[str, str]:

@@ -49,6 +49,7 @@ class Preparation:
             if aws.program:  # A command may need one, to clone.
                 job, unread = self._with_secrets(job, references.from_secrets_manager(unread, aws)), {}
             job = self._set_up(job, members, resources)
+            resources = Resources.find(job, members)  # It may have chosen among the GPUs.
 
         python = sys.executable
         pip_arguments = requirements.pip_arguments(job.requirements, layout.code)

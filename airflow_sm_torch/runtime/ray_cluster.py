@@ -36,7 +36,8 @@ class RayCluster(Crew):
         }
 
     def _slots(self) -> list[Slot]:
-        connection = self._connection
+        # An address by which this node has reached another.
+        connection = next((peer.connection for peer in self._peers.values()), None)
         address = connection.getsockname()[0].replace("::ffff:", "") if connection else "127.0.0.1"
         # Without a token, whoever reaches the head could run code.
         defaults = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": derived(self._key, "ray")}

@@ -20,6 +20,7 @@ import pytest
 
 from airflow_sm_torch.runtime import messages
 from airflow_sm_torch.runtime.archive import build_zipapp
+from tests.support.clusters.daemons import NODE_PATH
 
 PATIENCE_SECONDS = 180
 # torch's store looks up the name of ::ffff:127.0.0.1, which hosts files lack. This keeps glibc off DNS.
@@ -43,7 +44,7 @@ def bubblewrap(*options: str | Path) -> list[str]:
 
 def needs(program: str) -> None:
     """Open MPI and Ray listen on every interface, so they run only in a network of the tests' own."""
-    if not (os.environ.get("SM_TORCH_ISOLATED") and shutil.which(program)):
+    if not (os.environ.get("SM_TORCH_ISOLATED") and shutil.which(program, path=NODE_PATH)):
         pytest.skip(f"it needs {program}, and the network namespace of scripts/isolated.sh")
 
 

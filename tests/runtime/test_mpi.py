@@ -72,6 +72,15 @@ def test_a_scripts_own_mpirun_finds_the_hosts(start):
     assert [seen[:4] for seen in sorted(nodes[0].printed("seen"))] == expected
 
 
+def test_a_lone_node_may_be_called_localhost(cluster):
+    arguments = ["-H", "localhost:2", "-np", "2", "echo", "here"]
+    node = cluster.start(
+        launcher="mpi_script", entry_point="mpirun", argv=arguments, processes_per_instance=2
+    )
+
+    assert node.ends_with(0).script_lines == ["here", "here"]
+
+
 def test_a_remote_rank_that_raises_is_the_cause_though_it_hangs_in_finalize(start):
     first, second = (node.ends_with(1).failure for node in start("mpirun", "raise"))
 
@@ -83,8 +92,8 @@ def test_a_remote_rank_that_raises_is_the_cause_though_it_hangs_in_finalize(star
 def test_mpiruns_own_verdict_fails_every_node(start, launcher, who):
     first, second = (node.ends_with(1).failure for node in start(launcher, "leave"))
 
-    assert first["summary"].startswith(f"{who} on algo-1 exited with code 1")
-    assert "process rank 1" in first["detail"]
+    assert first["summary"].startswith(f"{who} on algo-1 exited with code 1: mpirun has exited")
+    assert "process rank 1" in first["summary"]
     assert (first["secondary"], second["secondary"]) == (False, True)
 
 
