@@ -70,7 +70,7 @@ def test_every_node_is_served_once_the_probe_has_passed(engine, port, task_log):
     assert task.run()["metrics"] == {"loaded": 7, "other": 81}
     assert not accepts("127.0.0.1", port)
     assert sum(line.startswith("*** after") for line in engine.lines(task)) == 2
-    assert "[server] loaded=7 with ***" in task_log()
+    assert "\n[server] loaded=7 with ***" in task_log()
     assert TOKEN not in task_log()
 
 

@@ -56,6 +56,7 @@ from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE, is_s3, location
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.wording import moment
 from airflow_sm_torch.runtime.archive import build_zipapp
+from airflow_sm_torch.runtime.serving_keeper import HOST as SERVER
 from airflow_sm_torch.workspace.sources import resolved
 
 if TYPE_CHECKING:
@@ -226,7 +227,7 @@ class LocalBackend(Backend[LocalOptions]):
 
     def log_streams(self, name: str) -> list[LogStream]:
         with self._reading(name) as folder:
-            hosts = read_json(folder.request_file)["hosts"]
+            hosts = [*read_json(folder.request_file)["hosts"], SERVER]
             return [LogStream(host, host) for host in hosts if folder.log_file(host).exists()]
 
     def read_logs(self, name: str, stream: LogStream, cursor: str | None) -> LogPage:

@@ -17,9 +17,12 @@ from airflow_sm_torch.runtime import messages
 from airflow_sm_torch.runtime.layout import ROOT_VARIABLE
 from airflow_sm_torch.runtime.metrics import MetricReader
 from airflow_sm_torch.runtime.nodes import ADDRESS_VARIABLE
+from airflow_sm_torch.runtime.serving_keeper import HOST as SERVER
 
 # Docker's advice after an error.
 _HINTS = ("Run 'docker", "See 'docker")
+# How the first node marks the lines of the job's server.
+_OF_SERVER = f"[{SERVER}] ".encode()
 
 
 class Node:
@@ -109,13 +112,26 @@ class Node:
     def _copy_output(self, output: IO[bytes]) -> None:
         with self._folder.log_file(self._host).open("ab", buffering=0) as log:
             for line in output:
+                if line.startswith(_OF_SERVER) and (self._root / SERVER).exists():
+                    self._log_for_server(line.removeprefix(_OF_SERVER))
+                    continue
                 # On a full disk the pipe must still be emptied, or the job would hang.
                 with suppress(OSError):
-                    log.write(b"%.3f %s\n" % (time.time(), line.rstrip(b"\r\n")))
+                    log.write(_stamped(line))
                 text = line.decode(errors="replace").rstrip("\r\n")
                 if text and not text.startswith(_HINTS):
                     self._last_line = text[:1024]
                 if message := messages.parse(text):
                     self.messages.append(message)
+                    if message["kind"] == "exit" and (self._root / SERVER).exists():
+                        self._log_for_server(line)
                 else:
                     self._metrics.update((name, value) for name, value, _ in self._reader.matched(text))
+
+    def _log_for_server(self, line: bytes) -> None:
+        with suppress(OSError), self._folder.log_file(SERVER).open("ab") as log:
+            log.write(_stamped(line))
+
+
+def _stamped(line: bytes) -> bytes:
+    return b"%.3f %s\n" % (time.time(), line.rstrip(b"\r\n"))
