@@ -47,7 +47,7 @@ def launch_document(
     spec, sources, secrets = job.spec, job.sources, job.secrets
     variables = {**addresses, **spec.environment, **set_by_engine}
     # A server may answer with its own secrets.
-    elsewhere = spec.model_dump(include={"downloads", "server"})
+    elsewhere = spec.model_dump(include={"node_setup", "downloads", "server"})
     # Masked by name where that will do, so that the value need not be written here.
     named = [name for name, value in variables.items() if is_secret(name, value, secrets.is_sensitive)]
     others = [value for name, value in variables.items() if name not in named]

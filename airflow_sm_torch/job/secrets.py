@@ -31,6 +31,7 @@ _MAY_HOLD_SECRETS = (
     "command",
     "downloads",
 )
+_SHELL_COMMANDS = ("node_setup", "setup")
 # A password; or, over HTTP, a lone user name, which is then a token.
 _LOGIN_IN_URL = r"://[^\s/:@]*:([^\s/]+)@|https?://([^\s/:@]+)@"
 
@@ -71,6 +72,15 @@ def _pair(value: Mapping[Any, Any]) -> tuple[str, str] | None:
 def _as_dict(value: object) -> dict[str, Any]:
     """Of a dict as it was given, or of its model."""
     return dict(value) if isinstance(value, Mapping | Arguments) else {}
+
+
+def _shell_words(commands: object) -> list[str]:
+    """Roughly, and with those left blank that only refer to a value."""
+    text = "\n".join(map(str, commands if isinstance(commands, list | tuple) else [commands or ""]))
+    words = re.findall(r"""(?:"[^"]*"|'[^']*'|[^\s;&|"'])+""", text)
+    return [
+        "" if re.search(r"[$`]", re.sub("'[^']*'", "", word)) else re.sub("[\"']", "", word) for word in words
+    ]
 
 
 def _flagged(argv: Sequence[Any], is_sensitive: IsSensitive) -> Iterator[tuple[int, str, str]]:
@@ -132,6 +142,7 @@ class Secrets:
         server = _as_dict(arguments.get("server"))
         parts = (arguments, server, _as_dict(server.get("options")))
         given = [part.get(name) for part in parts for name in _MAY_HOLD_SECRETS]
+        given += [_shell_words(part.get(name)) for part in parts for name in _SHELL_COMMANDS]
         # A string in place of a list or dict is refused, and the refusal shows it.
         given = [value.split() if isinstance(value, str) else value for value in given]
         found = set(secret_values(given, is_sensitive))

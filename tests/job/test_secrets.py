@@ -18,6 +18,12 @@ from airflow_sm_torch.job.secrets import Secrets
         ({"git_config": {"repo": "ssh://gitlab@host:2222/r"}}, set()),
         ({"requirements": ["git+https://host:8443/lib@v1.2.3"]}, set()),
         ({"tags": [{"Key": "secret", "Value": "first"}]}, {"first"}),
+        (
+            {"node_setup": ["cd a && export HF_TOKEN='fi$rst one'; hf login --token second"]},
+            {"fi$rst one", "second"},
+        ),
+        ({"setup": "git clone https://ghp_first@host/r"}, {"ghp_first"}),
+        ({"node_setup": ['export HF_TOKEN="$(cat /run/token)"', "login --token $OTHER then-this"]}, set()),
         ({"inputs": {"tokenized": "s3://lab/rows"}}, set()),
     ],
 )
