@@ -52,6 +52,7 @@ OTHER_CLASSES = (
     "TorchJobCancelOperator",
     "TorchModelGateOperator",
     "TorchBestTrialOperator",
+    "HyperPodRecipeOperator",
     "TorchHelmChartOperator",
     "TorchJobReaperOperator",
     "TorchJobTrigger",

@@ -74,11 +74,11 @@ def test_an_operators_signature_matches_its_model(operator, model):
 
 
 @pytest.mark.parametrize(
-    "page", ["sagemaker.md", "local.md", "migrating.md", "slurm.md", "ray.md", "kubernetes.md", "recipes.md"]
+    "page", ["sagemaker", "local", "migrating", "slurm", "ray", "kubernetes", "images", "recipes"]
 )
 def test_the_examples_build(page):
     names = {}
-    for block in blocks(page, "python"):
+    for block in blocks(f"{page}.md", "python"):
         exec(block, names)
     assert isinstance(names["train"], TorchJobOperator)
 

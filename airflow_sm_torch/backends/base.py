@@ -206,10 +206,8 @@ class Backend(ABC, Generic[Options]):
 
     def in_image(self, job: Job[Options], image: str, folder: str) -> Job[Options]:
         """The job as `plan` and `stage` get it if its code is in `folder` of `image`."""
-        from airflow_sm_torch.workspace.image.sources import SourcesInImage
-
         spec = job.spec.model_copy(update={"image_uri": image})
-        return replace(job, spec=spec, sources=SourcesInImage.of(job.sources, folder))
+        return replace(job, spec=spec, sources=replace(job.sources, bundle=None, image_folder=folder))
 
     def pull_image(self, job: Job[Options]) -> list[str]:
         """Fetch a staged job's image, if its nodes do not, and say what was done."""

@@ -19,7 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     # As for Airflow's own command: connections may then come from its database.
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
-    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "WARNING")
+    # What makes no call has no use for a warning about credentials.
+    is_offline = bool(argv) and argv[0] in ("plan", "convert")
+    os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "ERROR" if is_offline else "WARNING")
     output = sys.stdout
     if isinstance(output, io.TextIOWrapper):
         # A job may print what this terminal's encoding lacks.

@@ -9,11 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from airflow_sm_torch.cli.progress import Progress
+from airflow_sm_torch.cli.tables import print_table
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
@@ -108,11 +105,7 @@ class Commands:
         if self._arguments.json or not rows:
             print(json.dumps(rows, indent=2) if self._arguments.json else empty, file=self._output)
             return
-        table = Table(*(column.upper() for column in columns), box=None, pad_edge=False)
-        for row in rows:
-            table.add_row(*(Text(str(row[column])) for column in columns))
-        # Wide enough never to break a handle, which people copy.
-        Console(file=self._output, width=1000).print(table)
+        print_table(columns, ([row[column] for column in columns] for row in rows), self._output)
 
 
 def _standing(status: JobStatus) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 import sys
 from contextlib import suppress
 from typing import Any, TextIO
@@ -17,6 +16,7 @@ from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError, any_about
 from airflow_sm_torch.operators.planning import DRY_RUN_ID, UNSET_DEPLOYMENT, Planner
+from airflow_sm_torch.workspace.image.address import ecr_region
 
 _STAND_IN_REGION = "us-east-1"
 _STAND_IN_HEAD = "head-node"
@@ -106,8 +106,7 @@ def _stand_ins(planner: Planner, notes: _Notes) -> dict[str, Any]:
     """Options in the place of those that are missing, or would take a call."""
     checked = planner.arguments
     if checked.backend == "sagemaker" and _lacks_region(planner):
-        in_ecr = re.search(r"\.ecr\.([a-z0-9-]+)\.", str(checked.spec and checked.spec.image_uri))
-        region = in_ecr[1] if in_ecr else _STAND_IN_REGION
+        region = ecr_region(checked.spec.image_uri if checked.spec else None) or _STAND_IN_REGION
         notes.append(f"No region is set, so {region} stands in. Give --region.")
         return {"region_name": region}
     if "cluster_config_file" in checked.settings:

@@ -60,9 +60,7 @@ def run(arguments: argparse.Namespace, output: TextIO) -> None:
 
 
 def _list(registry: Registry, arguments: argparse.Namespace, output: TextIO) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from airflow_sm_torch.cli.tables import print_table
 
     versions, champion = registry.versions(arguments.limit)[::-1], registry.champion()
     if champion and champion.version not in {version.version for version in versions}:
@@ -71,19 +69,17 @@ def _list(registry: Registry, arguments: argparse.Namespace, output: TextIO) -> 
     if arguments.json or not rows:
         print(json.dumps(rows, indent=2) if arguments.json else "No versions.", file=output)
         return
-    table = Table("VERSION", "STANDING", "METRIC", "DATED", "MODEL_URI", box=None, pad_edge=False)
-    for version, row in zip(versions, rows, strict=True):
-        metric = f"{version.rule.metric}={version.metrics.get(version.rule.metric)}" if version.rule else ""
-        cells = (
+    cells = [
+        (
             version.version,
             row["standing"],
-            metric,
+            f"{version.rule.metric}={version.metrics.get(version.rule.metric)}" if version.rule else "",
             moment(version.dated.timestamp()),
-            version.model_uri,
+            version.model_uri or "",
         )
-        table.add_row(*(Text(str(cell or "")) for cell in cells))
-    # Wide enough never to break a URI, which people copy.
-    Console(file=output, width=5000).print(table)
+        for version, row in zip(versions, rows, strict=True)
+    ]
+    print_table(("version", "standing", "metric", "dated", "model_uri"), cells, output)
 
 
 def _facts(version: ModelVersion, champion: ModelVersion | None) -> dict[str, Any]:

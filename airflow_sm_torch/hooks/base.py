@@ -14,7 +14,7 @@ from airflow.sdk import BaseHook
 from airflow_sm_torch.backends.base import Backend, LogLine
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.aws import DEFAULT_AWS_CONNECTION, AwsConnection
-from airflow_sm_torch.hooks.tasks import TaskKey, map_index_of
+from airflow_sm_torch.hooks.tasks import TaskKey, identity_of
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.states import JobStatus
@@ -40,13 +40,7 @@ JobReference = str | Handle | dict[str, Any]
 
 def page_url(task: TaskKey) -> str:
     """The page inside Airflow that shows a task's job, and can stop it."""
-    query = {
-        "dag_id": task.dag_id,
-        "run_id": task.run_id,
-        "task_id": task.task_id,
-        "map_index": map_index_of(task),
-    }
-    return f"{config.base_url()}{PAGE_PREFIX}/job?{urlencode(query)}"
+    return f"{config.base_url()}{PAGE_PREFIX}/job?{urlencode(identity_of(task))}"
 
 
 class TorchJobHook(BaseHook, ABC):

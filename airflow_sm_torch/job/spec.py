@@ -2,16 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeGuard
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import (
-    CHANNEL_NAME,
     CLOUDWATCH_NAME,
-    S3_URI,
     Amount,
     Arguments,
     ChannelName,
@@ -44,13 +41,6 @@ CLUSTER_PATH = "cluster://"
 INPUT_FOLDER = "/opt/ml/input/data/"
 _ELASTIC_RESTARTS = 3
 _MOST_NODES = 100_000
-_MOST_LABELS = 30
-_NEED_THE_RUNTIME = (
-    *("entry_point", "source_dir", "dependencies", "git_config", "requirements", "node_setup"),
-    *("macros", "warm_start", "image_repo"),
-)
-# Half of what Linux gives a program for its arguments and environment together.
-LONGEST_COMMAND_BYTES = 1024 * 1024
 
 _HyperparameterName = Annotated[Word, matching(r"(?s)[^-].*", "Leave the dashes out: they are added.")]
 _Requirement = Annotated[
@@ -119,9 +109,13 @@ class GitConfig(Arguments):
     two_factor: bool = Field(False, alias="2FA_enabled")
 
 
+def channel_at(uri: str) -> dict[str, Any]:
+    return {"DataSource": {"S3DataSource": {"S3Uri": uri}}}
+
+
 def _as_channel(value: object) -> object:
     if isinstance(value, str | os.PathLike):
-        value = {"DataSource": {"S3DataSource": {"S3Uri": os.fspath(value)}}}
+        value = channel_at(os.fspath(value))
     if not isinstance(value, Mapping) or not isinstance(value.get("DataSource"), Mapping):
         raise ValueError('Give an S3 URI, a local path, or a channel: a dict with a "DataSource".')
     source = value["DataSource"].get("S3DataSource")
@@ -192,11 +186,10 @@ class JobSpec(Arguments):
     downloads: list[Download] = Field(
         [], description="[Data that each node fetches](runtime.md#downloads) and puts at a path."
     )
-    server: Server | None = Field(
-        None, description="[A server](server.md) that lives as long as the job."
-    )
+    server: Server | None = Field(None, description="[A server](server.md) that lives as long as the job.")
     image_uri: Word | None = Field(
-        None, description="Any image with `python3` and torch. Not for Ray; unused locally."
+        None,
+        description="Any image with `python3` and torch. Not for Ray; locally it needs `container_engine`.",
     )
     image_repo: Word | None = Field(
         None, description="Ship the code [as an image](images.md), pushed to this repository."
@@ -366,70 +359,6 @@ class JobSpec(Arguments):
         uris = {f"inputs[{name!r}]": location(channel) for name, channel in self.inputs.items()}
         uris["source_dir"] = self.source_dir
         return {argument: uri for argument, uri in uris.items() if is_s3(uri)}
-
-    def conflicts(self) -> Iterator[Problem]:
-        for argument, uri in (*self.s3_reads.items(), ("output_path", self.output_path)):
-            if is_s3(uri) and not re.fullmatch(S3_URI, uri):
-                yield Problem(argument, uri, "Write s3://bucket/prefix.")
-        if self.module is not None and not all(part.isidentifier() for part in self.module.split(".")):
-            fix = 'Write "-m package.module", and put its arguments in `arguments`.'
-            yield Problem("entry_point", self.entry_point, fix)
-        if is_s3(self.source_dir):
-            for name in ("git_config", "dependencies", "files"):
-                if getattr(self, name):
-                    yield Problem(
-                        "source_dir", self.source_dir, f"Code in S3 cannot go with {name}. Drop one."
-                    )
-        for argument, path in self.cluster_inputs.items():
-            if not path.startswith("/"):
-                yield Problem(argument, CLUSTER_PATH + path, "Write cluster:///absolute/path.")
-        for name in self.secrets.keys() & self.environment.keys():
-            yield Problem(f"secrets[{name!r}]", NO_VALUE, "environment has that variable too. Drop one.")
-        yield from self._launcher_conflicts()
-        yield from self._file_conflicts()
-        yield from self._cloudwatch_conflicts()
-        size = sum(
-            len(text.encode(errors="replace")) + 9 for text in (*self.argv, *self.environment.values())
-        )
-        if size > LONGEST_COMMAND_BYTES:
-            fix = f"They take {size:,} bytes; the limit is {LONGEST_COMMAND_BYTES:,}. Pass a file instead."
-            yield Problem("arguments, hyperparameters and environment", NO_VALUE, fix)
-
-    def _launcher_conflicts(self) -> Iterator[Problem]:
-        if self.launcher == "image":
-            for name in filter(lambda name: getattr(self, name), _NEED_THE_RUNTIME):
-                yield Problem(name, NO_VALUE, "The image's own entry point makes no use of it. Remove it.")
-        elif not self.entry_point:
-            yield Problem("entry_point", NO_VALUE, "It is required with this launcher. Give it a value.")
-        if self.launcher != "torchrun" and (self.min_nodes or self.max_restarts):
-            fix = "Only torchrun regroups and restarts. Give one number of nodes, and no restarts."
-            yield Problem("launcher", self.launcher, fix)
-        for download in (*self.downloads, *(self.server.downloads if self.server else ())):
-            if download.input and download.input not in self.inputs:
-                yield Problem(
-                    "downloads", download.input, "inputs has no such channel. Name one that it has."
-                )
-
-    def _file_conflicts(self) -> Iterator[Problem]:
-        for path in self.files:
-            parts = path.removeprefix(INPUT_FOLDER).removeprefix("/").split("/")
-            is_in_no_channel = path.startswith(INPUT_FOLDER) and not (
-                len(parts) > 1 and re.fullmatch(CHANNEL_NAME, parts[0])
-            )
-            if is_in_no_channel or {"", ".", ".."} & set(parts):
-                fix = f"Give a file's path in the bundle, or {INPUT_FOLDER}<channel>/<name>."
-                yield Problem(f"files[{path!r}]", NO_VALUE, fix)
-
-    def _cloudwatch_conflicts(self) -> Iterator[Problem]:
-        if len(self.metrics_labels) > _MOST_LABELS:
-            fix = f"CloudWatch takes at most {_MOST_LABELS} dimensions, not {len(self.metrics_labels):,}."
-            yield Problem("metrics_labels", NO_VALUE, fix)
-        if self.metrics_labels and not self.metrics_namespace:
-            yield Problem("metrics_labels", NO_VALUE, "They need metrics_namespace. Set that, or drop them.")
-        for name in self.metric_definitions if self.metrics_namespace else ():
-            if not re.fullmatch(CLOUDWATCH_NAME, name):
-                fix = "With metrics_namespace, use up to 255 ASCII characters for a name."
-                yield Problem(f"metric_definitions[{name!r}]", NO_VALUE, fix)
 
 
 def is_on_cluster(uri: str | None) -> TypeGuard[str]:

@@ -11,9 +11,10 @@ from airflow_sm_torch.backends.local.options import LocalOptions
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.backends.registry import BACKENDS, options_model, unknown_backend
 from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES, AwsSettings
+from airflow_sm_torch.job.conflicts import conflicts_in
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.secrets import IsSensitive, Secrets, secret_values
-from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, is_on_cluster, location
+from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, channel_at, is_on_cluster, location
 from airflow_sm_torch.job.validation import validate
 
 
@@ -57,7 +58,7 @@ def check_arguments(
     problems += found
     settings = settings_of(options, is_sensitive, problems)
     absent = {*(unrendered or ()), *(problem.parameter for problem in problems)}
-    conflicts = [*spec.conflicts(), *_reasons_not_to_skip(spec)] if spec else []
+    conflicts = [*conflicts_in(spec), *_reasons_not_to_skip(spec)] if spec else []
     if spec and options:
         spec = _with_inputs(spec, options, problems)
         if here:
@@ -98,5 +99,5 @@ def _with_inputs(spec: JobSpec, options: EngineOptions, problems: list[Problem])
     for name in spec.file_inputs:
         if name in spec.inputs or name in added:
             problems.append(Problem(f"inputs[{name!r}]", NO_VALUE, "files fills that channel. Rename one."))
-        added[name] = {"DataSource": {"S3DataSource": {"S3Uri": INPUT_FOLDER + name}}}
+        added[name] = channel_at(INPUT_FOLDER + name)
     return spec.model_copy(update={"inputs": {**spec.inputs, **added}})

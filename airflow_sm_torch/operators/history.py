@@ -17,7 +17,7 @@ from airflow_sm_torch.backends.sagemaker.options import model_channel
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.tasks import TaskStore, map_index_of, run_date
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem
-from airflow_sm_torch.job.spec import JobSpec, is_s3, location
+from airflow_sm_torch.job.spec import JobSpec, channel_at, is_s3, location
 from airflow_sm_torch.lifecycle.fingerprint import content_hash
 from airflow_sm_torch.lifecycle.origin import WARM_CHANNEL, Origin, Success, input_uris, last_success
 from airflow_sm_torch.operators.assets import announce_model, assets_among
@@ -48,7 +48,7 @@ class History:
         for name in assets_among(self._operator.inputs).keys() & inputs.keys():
             # Airflow drops the last slash of an asset's URI, and `data` is a prefix of `data-old/x` too.
             if is_s3(uri := location(inputs[name])) and self._is_folder(uri):
-                inputs[name] = {"DataSource": {"S3DataSource": {"S3Uri": s3.join(uri, "")}}}
+                inputs[name] = channel_at(s3.join(uri, ""))
         if spec.warm_start:
             from airflow_sm_torch.operators.warm_start import find_start
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk._shared.secrets_masker import redact
@@ -43,7 +41,7 @@ class Planner:
         log: Log | None = None,
         offline: bool = False,
     ) -> None:
-        self.log: Log = log or operator.log
+        self.log: Log = operator.log if log is None else log
         self._operator = operator
         self.arguments = check_arguments(
             operator.backend_name(),
@@ -55,8 +53,7 @@ class Planner:
         in_url = embedded_credentials(spec.git_config.repo) if spec and spec.git_config else ("", "")
         for secret in filter(None, (*self.arguments.secrets.values, in_url[1])):
             mask_secret(secret)
-        dag = operator.get_dag()
-        self.base = Path(dag.fileloc).absolute().parent if dag else Path.cwd()
+        self.base = operator.base_folder()
         self.launcher = Launcher(self.arguments, self.base, self.log, past, offline=offline)
 
     @functools.cached_property
@@ -92,6 +89,4 @@ class Planner:
         try:
             yield
         except InvalidJobError as error:
-            hide = self.arguments.secrets.without_values
-            problems = (dataclasses.replace(p, value=hide(p.value), fix=hide(p.fix)) for p in error.problems)
-            raise RefusedArgumentsError(*problems) from None
+            raise RefusedArgumentsError(*map(self.arguments.secrets.hidden_in, error.problems)) from None

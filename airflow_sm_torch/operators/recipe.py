@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
@@ -15,7 +14,7 @@ from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.operators.checking import refuse_literals
-from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.operators.exceptions import without_retry
 from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, Given, TorchJobOperator
 
 if TYPE_CHECKING:
@@ -125,17 +124,14 @@ class HyperPodRecipeOperator(TorchJobOperator):
         """Reads the files once for each rendering of the arguments. Their text is never rendered."""
         rendering = repr([getattr(self, name) for name in self.template_fields])
         if self._read is None or self._read[0] != rendering:
-            try:
+            with without_retry():
                 self._read = rendering, self._import()
-            except InvalidJobError as error:
-                raise RefusedArgumentsError(*error.problems) from None
         return self._read[1]
 
     def _import(self) -> dict[str, Any]:
         from airflow_sm_torch.workspace.sources import resolved
 
-        dag = self.get_dag()
-        base = Path(dag.fileloc).absolute().parent if dag else Path.cwd()
+        base = self.base_folder()
         paths = {name: resolved(str(given), base) for name in _FILES if (given := getattr(self, name))}
         if (file := paths.pop("recipe", None)) is None:
             raise InvalidJobError(Problem("recipe", NO_VALUE, "Give a file, or a name in collection."))

@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 from airflow.sdk import Asset, BaseOperator, XComArg
@@ -159,6 +160,11 @@ class TorchJobOperator(BaseOperator):
         self.metrics_labels = metrics_labels
         self.price_per_hour = price_per_hour
         self.max_cost = max_cost
+
+    def base_folder(self) -> Path:
+        """Where relative paths start."""
+        dag = self.get_dag()
+        return Path(dag.fileloc).absolute().parent if dag else Path.cwd()
 
     def backend_name(self) -> str:
         return str(self.backend)

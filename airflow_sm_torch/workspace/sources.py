@@ -28,21 +28,17 @@ class LocalInput:
 
 @dataclass
 class Sources:
-    """Paths are those inside the bundle. `bundle` is None if the code is in S3, or could not be collected."""
+    """Paths are those inside the bundle. `bundle` is None if there is none to upload, or none was made."""
 
     entry_point: str
     bundle: Bundle | None = None
     commit: str | None = None
     requirements_file: str | None = None
     packages: list[str] = field(default_factory=list)
+    wheel_folders: list[str] = field(default_factory=list)
     inputs: dict[str, LocalInput] = field(default_factory=dict)
     # Where the image holds the code, if it does.
     image_folder: str | None = None
-
-    @property
-    def wheel_folders(self) -> list[str]:
-        files = self.bundle.files if self.bundle else ()
-        return sorted({str(PurePosixPath(name).parent) for name in files if name.endswith(".whl")})
 
 
 @contextmanager
@@ -143,6 +139,8 @@ def _collect_code(
         extra_files = _place_requirements(sources, folder, root)
     dependencies = [resolved(dependency, root) for dependency in spec.dependencies]
     sources.bundle = collect(source, dependencies=dependencies, extra_files={**extra_files, **texts})
+    wheels = (name for name in sources.bundle.files if name.endswith(".whl"))
+    sources.wheel_folders = sorted({str(PurePosixPath(name).parent) for name in wheels})
     if spec.requirements is None and DEFAULT_REQUIREMENTS in sources.bundle.files:
         sources.requirements_file = DEFAULT_REQUIREMENTS
     if is_script:

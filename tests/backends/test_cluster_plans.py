@@ -45,6 +45,12 @@ EFS = {
 SETTINGS = {
     "`image_uri`": {"image_uri": IMAGE},
     "`instance_count=(min, max)`": {"instance_count": (1, 2)},
+    '[`launcher="image"`](runtime.md#launchers)': {
+        "launcher": "image",
+        "entry_point": None,
+        "source_dir": None,
+    },
+    "[`server`](server.md)": {"server": {"command": ["serve"], "ports": [8080]}},
     "`max_restarts`": {"max_restarts": 2},
     "`macros`": {"macros": True},
     "An input at `cluster:///path`": {"inputs": {"rows": "cluster:///tmp/rows"}},
@@ -64,10 +70,8 @@ def plan(tmp_path, monkeypatch, local_root):
     code = make_tree(tmp_path / "code", {"fit.py": ""})
 
     def request_of(backend, **arguments):
-        arguments = {**NEEDED[backend], **arguments}
-        operator = TorchJobOperator(
-            task_id="fit", backend=backend, entry_point="fit.py", source_dir=code, plan_only=True, **arguments
-        )
+        arguments = {"entry_point": "fit.py", "source_dir": code, **NEEDED[backend], **arguments}
+        operator = TorchJobOperator(task_id="fit", backend=backend, plan_only=True, **arguments)
         return Task(operator).run()["request"]
 
     return request_of
@@ -85,7 +89,7 @@ def test_the_manuals_table_says_what_each_back_end_refuses(plan, sagemaker):
     assert [row[0] for row in rows] == list(SETTINGS)
 
     def outcome(backend, setting):
-        [argument] = SETTINGS[setting]
+        argument = next(iter(SETTINGS[setting]))
         try:
             plan(backend.strip("`"), **SETTINGS[setting])
         except AirflowFailException as error:

@@ -155,6 +155,11 @@ def test_a_plan_shows_what_the_nodes_run(sm_torch, local_root):
     assert "macro_variables" not in job
 
 
+def test_a_plans_own_warnings_are_kept(sm_torch, local_root):
+    warnings = json.loads(sm_torch("plan", "--json", "fit.py", "--image", IMAGE).out)["warnings"]
+    assert warnings == ["A local job runs outside image_uri, on this machine's Python."]
+
+
 def test_what_is_not_looked_up_is_said(sm_torch):
     flags = ("--backend", "sagemaker", "--image", IMAGE, "--role", "Training", "-h", "aws_g5.xlarge")
     said = sm_torch("plan", "fit.py", *flags)

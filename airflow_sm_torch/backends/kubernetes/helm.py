@@ -1,4 +1,4 @@
-"""Runs Helm with the connection's credentials, and writes a job out as a chart."""
+"""Runs Helm with the connection's credentials."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -16,15 +15,7 @@ from airflow_sm_torch.backends.kubernetes.kinds import Object
 from airflow_sm_torch.backends.launch import job_environment
 from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError, InvalidJobError, Problem
 
-EXPORTED = "Written by airflow-sm-torch."
 _MARGIN_SECONDS = 120
-# The objects are files, not templates, so that no {{ }} of the user's is evaluated.
-_TEMPLATE = """\
-{{- range $path, $_ := .Files.Glob "objects/*.yaml" }}
----
-{{ $.Files.Get $path }}
-{{- end }}
-"""
 
 
 class HelmError(EngineError):
@@ -101,23 +92,3 @@ class Helm:
             ],
             "users": [{"name": "task", "user": {key: value for key, value in user.items() if value}}],
         }
-
-
-def write_chart(folder: Path, name: str, objects: Sequence[Object]) -> None:
-    """Raises `OSError`. Replaces an earlier export."""
-    for part in ("templates", "objects"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
-    for earlier in folder.glob("objects/*.yaml"):
-        earlier.unlink()
-    chart = {"apiVersion": "v2", "name": name, "version": "0.1.0", "description": EXPORTED}
-    (folder / "Chart.yaml").write_text(yaml.safe_dump(chart), encoding="utf-8")
-    (folder / "templates" / "objects.yaml").write_text(_TEMPLATE, encoding="utf-8")
-    for number, thing in enumerate(objects, 1):
-        path = folder / "objects" / f"{number}-{thing['kind'].lower()}.yaml"
-        path.write_text(yaml.safe_dump(thing, sort_keys=False), encoding="utf-8")
-
-
-def may_hold_chart(folder: Path) -> bool:
-    """Whether writing there loses nothing."""
-    chart = folder / "Chart.yaml"
-    return not any(folder.glob("*")) or (chart.is_file() and EXPORTED.encode() in chart.read_bytes())

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
-from airflow_sm_torch.backends.cluster.backend import Draft
+from airflow_sm_torch.backends.cluster.draft import Draft
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.holders import holder, holds_secret, projected
 from airflow_sm_torch.backends.kubernetes.kinds import Object

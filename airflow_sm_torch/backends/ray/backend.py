@@ -11,8 +11,9 @@ from typing import Any
 from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
 from airflow_sm_torch.backends.cluster import card as common
-from airflow_sm_torch.backends.cluster.backend import ClusterBackend, Draft
+from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard, Standing, failed
+from airflow_sm_torch.backends.cluster.draft import Draft
 from airflow_sm_torch.backends.launch import master_port
 from airflow_sm_torch.backends.ray import driver, logs, packages
 from airflow_sm_torch.backends.ray.client import Dashboard

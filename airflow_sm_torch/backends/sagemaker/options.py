@@ -21,7 +21,7 @@ from airflow_sm_torch.job.fields import (
     one_or_many,
 )
 from airflow_sm_torch.job.handle import REGION
-from airflow_sm_torch.job.spec import DAY, LOCAL_INSTANCE_TYPE, JobSpec, is_s3
+from airflow_sm_torch.job.spec import DAY, LOCAL_INSTANCE_TYPE, JobSpec, channel_at, is_s3
 
 LOCAL_INSTANCE_TYPES = (LOCAL_INSTANCE_TYPE, "local_gpu")
 CODE_CHANNEL = "sm-torch-code"
@@ -87,7 +87,8 @@ class SageMakerOptions(AwsSettings):
     )
     volume_size: Annotated[Count | Literal["auto"], either('Give a number of GB, or "auto".')] = Field(
         30,
-        description='GB of disk on each node. `"auto"`: 1.25 times the copied inputs plus 10, at least 30.',
+        description='GB of disk on each node. `"auto"`: 1.25 times the copied inputs and downloads plus 10, '
+        "at least 30.",
     )
     volume_kms_key: Word | None = Field(None, description="The key that encrypts that disk.")
     input_mode: Literal["File", "FastFile", "Pipe"] = Field(
@@ -213,7 +214,7 @@ class SageMakerOptions(AwsSettings):
 
 def model_channel(model_uri: object, name: str) -> dict[str, Any]:
     channel = {
-        "DataSource": {"S3DataSource": {"S3Uri": str(model_uri)}},
+        **channel_at(str(model_uri)),
         "ContentType": "application/x-sagemaker-model",
         "InputMode": "File",
     }

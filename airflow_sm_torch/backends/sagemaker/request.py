@@ -209,7 +209,8 @@ def _without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
 def _isolation_problems(job: Job[ResolvedOptions]) -> Iterator[Problem]:
     sources = job.sources
     wanted = sources.requirements_file or sources.packages
-    if job.options.enable_network_isolation and wanted and sources.bundle and not sources.wheel_folders:
+    is_known = sources.bundle or sources.image_folder
+    if job.options.enable_network_isolation and wanted and is_known and not sources.wheel_folders:
         fix = (
             "Under network isolation pip reaches no index, and the bundle has no wheels. Add them "
             "(pip download -d wheels ...), or put the packages in the image and set requirements=[]."

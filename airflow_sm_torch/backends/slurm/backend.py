@@ -12,8 +12,9 @@ from typing import Any
 
 from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
-from airflow_sm_torch.backends.cluster.backend import ClusterBackend, Draft
+from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import JobCard
+from airflow_sm_torch.backends.cluster.draft import Draft
 from airflow_sm_torch.backends.slurm.facts import Facts, Inquirer
 from airflow_sm_torch.backends.slurm.logs import Logs
 from airflow_sm_torch.backends.slurm.options import SlurmOptions

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.importers.hyperpod.documents import at
 from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
+from airflow_sm_torch.workspace.image.address import ecr_region
 
 MOUNTED_RECIPE = "/config/config.yaml"
 EVALUATION_RECIPE = "/app/configuration/recipe.yaml"
@@ -27,8 +27,8 @@ _RESTRICTED = {"key": "sagemaker.amazonaws.com/RestrictedNode", "operator": "Equ
 
 def shape_pods(sheet: Worksheet) -> None:
     # The launcher asks STS and its own profile for these. Reading a file makes no call.
-    if region := re.search(r"\.ecr\.([a-z0-9-]+)\.", sheet.arguments.get("image_uri") or ""):
-        sheet.default_variables(AWS_REGION=region[1])
+    if region := ecr_region(sheet.arguments.get("image_uri")):
+        sheet.default_variables(AWS_REGION=region)
     for name in sorted({"X_AMZ_SOURCE_ACCOUNT", "AWS_REGION"} - sheet.arguments["environment"].keys()):
         sheet.warnings.append(f"The image expects {name}. Add the override +env_vars.{name}=...")
     if sheet.family == "nova":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +14,7 @@ from airflow_sm_torch.importers.hyperpod.interpolation import Resolver
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, without_credentials
 from airflow_sm_torch.importers.hyperpod.sizes import read_sizes
 from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed
+from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.runtime.instances import ec2_name
 
@@ -52,7 +51,7 @@ def translate(composed: Composed, fallbacks: Fallbacks, overrule: bool) -> Impor
     name = sheet.text(f"{sheet.stage}.run.name") or composed.path.stem
     return Imported(
         composed.path,
-        re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:200],
+        dag_id(name),
         placed(backend, sheet.arguments, sheet.options, fallbacks),
         sheet.origins,
         tuple(sheet.warnings),

@@ -54,3 +54,8 @@ class Address(NamedTuple):
         if self.digest:
             return f"{self.repository}@{self.digest}"
         return f"{self.repository}:{self.tag or 'latest'}"
+
+
+def ecr_region(image: str | None) -> str | None:
+    ecr = Address((image or "").partition("/")[0], "").ecr
+    return ecr.region if ecr else None
