@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 from pathlib import Path
@@ -52,11 +53,13 @@ def fetch_all(
     No ``path`` is touched. Data that an input holds as it is wanted is only a link in ``store``.
     """
     fetched = []
-    for number, download in enumerate(downloads):
+    for download in downloads:
+        # Not by its place in the list: a job's server has a list of its own, and may share the store.
+        key = hashlib.sha256(json.dumps(dict(download), sort_keys=True).encode()).hexdigest()[:12]
         with _as_setup_error(f"keep downloads in {store}"):
             store.mkdir(parents=True, exist_ok=True)
-            entry, draft = store / str(number), store / f"{number}.draft"
-            with (store / f"{number}.lock").open("ab") as lock:
+            entry, draft = store / key, store / f"{key}.draft"
+            with (store / f"{key}.lock").open("ab") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)  # Nodes that share a machine fetch once.
                 if not entry.exists():
                     shutil.rmtree(draft, ignore_errors=True)

@@ -116,6 +116,14 @@ def test_a_wrong_md5_is_named_without_the_urls_secrets(web, place, home, capfd):
     assert names(home) == []
 
 
+def test_a_job_and_its_server_each_get_their_own_data_from_one_store(web, place, home):
+    with (
+        place({"url": f"{web.url}/rows.csv", "path": "job"}),
+        place({"url": f"{web.url}/a.tar", "path": "server"}),
+    ):
+        assert [(home / name).read_bytes() for name in ("job", "server")] == [ROWS, FILES["/a.tar"]]
+
+
 def test_a_transfer_that_breaks_off_is_tried_again(web, place, home):
     with place({"url": f"{web.url}/cut", "path": "folder/"}):
         assert ((home / "folder" / "cut").read_bytes(), len(web.seen)) == (ROWS, 2)
