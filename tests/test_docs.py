@@ -4,10 +4,12 @@ import inspect
 import json
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
+from markdown_it import MarkdownIt
 
 import airflow_sm_torch
 from airflow_sm_torch import SageMakerTorchHook, SageMakerTorchOperator, TorchJobOperator
@@ -36,6 +38,26 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them of headings."""
+    titles = (text.content for start, text in pairwise(tokens(page)) if start.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def broken_links(page):
+    for part in (part for token in tokens(page) for part in token.children or ()):
+        link = part.attrs.get("href") or part.attrs.get("src")
+        if link and "://" not in link:
+            path, _, anchor = link.partition("#")
+            target = page.parent / (path or page.name)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                yield link
+
+
 def parameters(kind):
     named = inspect.signature(kind.__init__).parameters
     return {name: parameter for name, parameter in named.items() if name not in ("self", "kwargs")}
@@ -47,6 +69,16 @@ def documented(kind):
 
 def test_the_reference_is_current():
     assert (DOCS / "arguments.md").read_text(encoding="utf-8") == reference(), "Run `make docs`."
+
+
+def test_every_link_leads_somewhere():
+    pages = [DOCS.parent / "README.md", DOCS.parent / "CONTRIBUTING.md", *DOCS.glob("*.md")]
+    assert [(page.name, link) for page in pages for link in broken_links(page)] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", (DOCS.parent / "README.md").read_text(encoding="utf-8"))
+    assert set(listed) == {page.name for page in DOCS.glob("*.md")}
 
 
 def test_every_field_is_described():
