@@ -35,6 +35,8 @@ class Job(Generic[Options]):
     base: Path
     # Planned with no call to any service. What would be looked up gets a stand-in, and a note.
     offline: bool = False
+    # Random in a job that is submitted, so that only those who can read its job.json can pose as its nodes.
+    nonce: str = ""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from airflow_sm_torch.runtime.archive import build_zipapp
 
 JOB_FILE = "job.json"
 RUNTIME_FILE = "runtime.pyz"
+_LED_BY_ONE_NODE = ("mpirun", "mpi_script", "ray")
 _LOOPBACK = "127.0.0.1"
 _SERVER_START_SECONDS = 600
 
@@ -83,6 +84,7 @@ def launch_document(
         "max_restarts": spec.restarts,
         "secrets": spec.secrets,
         "macro_variables": list(variables) if spec.macros else None,
+        **({"nonce": job.nonce} if job.nonce and spec.launcher in _LED_BY_ONE_NODE else {}),
         **({"server": server} if server else {}),
         **engine,
         **({"code": sources.image_folder} if sources.image_folder else {}),

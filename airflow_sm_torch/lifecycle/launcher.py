@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -81,7 +82,13 @@ class Launcher:
         earlier: Found | None,
         machine_choice: int,
     ) -> Plan:
-        with self._planned(backend, name, tags, earlier, machine_choice) as (job, shipped, shipment, plan):
+        nonce = uuid.uuid4().hex
+        with self._planned(backend, name, tags, earlier, machine_choice, nonce) as (
+            job,
+            shipped,
+            shipment,
+            plan,
+        ):
             if self._past:
                 self._past.review(job, name)
             lines = backend.stage(shipped, plan)
@@ -107,6 +114,7 @@ class Launcher:
         tags: Mapping[str, str],
         earlier: Found | None,
         machine_choice: int,
+        nonce: str = "",
     ) -> Iterator[_Planned]:
         spec, options, problems = self.arguments.spec, self.arguments.options, list(self.arguments.problems)
         if spec is None:
@@ -119,7 +127,8 @@ class Launcher:
                 raise InvalidJobError(*problems)
             try:
                 job = backend.resolve(
-                    Job(spec, options, sources, self.arguments.secrets, self._base, self._offline), problems
+                    Job(spec, options, sources, self.arguments.secrets, self._base, self._offline, nonce),
+                    problems,
                 )
                 shipment = shipment_of(job, backend, machine_choice, problems)
             except EngineError:

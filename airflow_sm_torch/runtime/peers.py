@@ -37,6 +37,11 @@ class Wire:
     def fileno(self) -> int:
         return self.connection.fileno()
 
+    def keep_alive(self) -> None:
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name in filter(lambda name: hasattr(socket, name), _KEEPALIVE):
+            self.connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
+
     def close(self) -> None:
         self.is_open = False
         self.connection.close()
@@ -65,9 +70,7 @@ class Peer(Wire):
 
     def __init__(self, connection: socket.socket, key: bytes, *, is_leader: bool) -> None:
         super().__init__(connection)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name in filter(lambda name: hasattr(socket, name), _KEEPALIVE):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
+        self.keep_alive()
         self._key, self._is_leader = key, is_leader
         self._challenge = os.urandom(16).hex()
         self.is_trusted = False
@@ -104,7 +107,7 @@ def derived(key: bytes, purpose: str) -> str:
 
 
 def job_key(job: Job, job_file: Path) -> bytes:
-    """Return what only the job's nodes know: all of job.json, and a random file where they share one."""
+    """What only the job's nodes know: job.json with its nonce, and a random file where they share one."""
     key = job_file.read_bytes()
     if job.id.startswith(_SHARED_MACHINES):
         path = job_file.with_name("peer-key")

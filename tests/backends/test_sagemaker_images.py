@@ -27,6 +27,11 @@ def test_files_join_the_bundle_and_may_hold_the_entry_point(sagemaker):
     assert sagemaker.bundle(request) == {"fit.py": b"print('fit')", "go.py": b"pass", "conf/a.yaml": b"a: 1"}
 
 
+def test_the_nodes_of_an_mpi_job_share_a_value_that_is_new_each_time(sagemaker):
+    nonces = {sagemaker.launch(sagemaker.submit(launcher="mpirun"))["nonce"] for _ in range(2)}
+    assert [len(nonce) for nonce in nonces] == [32, 32]
+
+
 def test_an_entry_point_on_the_nodes_is_not_looked_for_here(sagemaker):
     request = sagemaker.submit(entry_point="cluster:///opt/examples/fit.py", source_dir=None)
     assert sagemaker.launch(request)["entry_point"] == "/opt/examples/fit.py"
