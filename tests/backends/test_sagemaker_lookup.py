@@ -99,6 +99,17 @@ def test_the_defaults_file_fills_what_is_left_open(sagemaker, defaults_file):
     assert sagemaker.launch(request)["secret_environment"] == ["LAB_TOKEN"]
 
 
+def test_isolation_from_the_defaults_file_refuses_what_needs_a_network(sagemaker, defaults_file):
+    task = sagemaker.task(
+        secrets={"HF_TOKEN": "secretsmanager://hub"},
+        inputs={"rows": sagemaker.put("rows")},
+        downloads=[{"input": "rows", "path": "a"}, {"url": "http://127.0.0.1:9/b", "path": "b"}],
+    )
+    with pytest.raises(AirflowFailException, match="enable_network_isolation") as caught:
+        task.run()
+    assert [problem.argument for problem in caught.value.problems] == ["secrets", "downloads[1]"]
+
+
 def test_an_argument_wins_over_the_defaults_file(sagemaker, defaults_file):
     request = sagemaker.submit(enable_network_isolation=False, subnets=[], security_group_ids=[])
     assert not {"EnableNetworkIsolation", "VpcConfig"} & set(request)

@@ -82,8 +82,8 @@ def check(
         # AWS adds instance types faster than people upgrade botocore.
         if path != ("ResourceConfig", "InstanceType"):
             value = _at(masked, path)
-            if path in (("Tags",), ("InputDataConfig",)):
-                fix += f" This provider adds {_count_ours(request[str(path[0])])} of them."
+            if path in (("Tags",), ("InputDataConfig",)) and (ours := _count_ours(request[str(path[0])])):
+                fix += f" This provider adds {ours} of them."
             shown = NO_VALUE if value is None or isinstance(value, Mapping | list) else value
             problems.append(Problem(_argument(request, overrides, path), shown, fix))
     known = _request_shape().members["ResourceConfig"].members["InstanceType"].enum

@@ -177,10 +177,6 @@ class SageMakerOptions(AwsSettings):
             if getattr(spec, name):
                 fix = "On SageMaker nothing of ours runs beside an image's own entry point. Name the program."
                 yield Problem(name, NO_VALUE, fix)
-        if spec.secrets and self.enable_network_isolation:
-            yield Problem(
-                "secrets", NO_VALUE, "Under enable_network_isolation a node reaches no secret. Drop one."
-            )
         if self.use_spot_instances and self.keep_alive_period_in_seconds:
             fix = "A warm pool cannot go with use_spot_instances. Drop one."
             yield Problem("keep_alive_period_in_seconds", self.keep_alive_period_in_seconds, fix)

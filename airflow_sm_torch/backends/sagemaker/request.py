@@ -21,7 +21,7 @@ from airflow_sm_torch.backends.launch import (
 from airflow_sm_torch.backends.sagemaker.limits import check, fitting
 from airflow_sm_torch.backends.sagemaker.lookup import ResolvedOptions
 from airflow_sm_torch.backends.sagemaker.options import CODE_CHANNEL, LAUNCH_CHANNEL
-from airflow_sm_torch.job.errors import InvalidJobError, Problem
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.fields import as_argument
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.merging import merged
@@ -207,10 +207,20 @@ def _without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _isolation_problems(job: Job[ResolvedOptions]) -> Iterator[Problem]:
+    """Not among the options' conflicts, since the defaults file can turn isolation on."""
+    if not job.options.enable_network_isolation:
+        return
+    if job.spec.secrets:
+        fix = "Under enable_network_isolation a node reaches no secret. Drop one."
+        yield Problem("secrets", NO_VALUE, fix)
+    for number, download in enumerate(job.spec.downloads):
+        if download.url:
+            fix = "Under enable_network_isolation a node reaches no URL. Give the file as one of inputs."
+            yield Problem(f"downloads[{number}]", NO_VALUE, fix)
     sources = job.sources
     wanted = sources.requirements_file or sources.packages
     is_known = sources.bundle or sources.image_folder
-    if job.options.enable_network_isolation and wanted and is_known and not sources.wheel_folders:
+    if wanted and is_known and not sources.wheel_folders:
         fix = (
             "Under network isolation pip reaches no index, and the bundle has no wheels. Add them "
             "(pip download -d wheels ...), or put the packages in the image and set requirements=[]."
