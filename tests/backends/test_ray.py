@@ -33,6 +33,8 @@ def test_an_elastic_job_loses_a_node_and_finishes(ray_engine):
     ray.add_node("second")
     task = ray_engine.task(
         {"fit.py": SLOWED, "train.py": EXAMPLE.read_text()},
+        # On a busy machine, torch's threads would spend most of their time spinning for each other.
+        {"OMP_NUM_THREADS": "1"},
         instance_count=(1, 2),
         hyperparameters={"steps": 2000, "checkpoint-every": 20},
         metric_definitions={"accuracy": r"accuracy=(\S+)"},
