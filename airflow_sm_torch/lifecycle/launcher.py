@@ -27,6 +27,7 @@ from airflow_sm_torch.lifecycle.surroundings import Log
 from airflow_sm_torch.workspace.sources import gather
 
 _LONGEST_SHOWN_COMMAND = 2000
+_WHO_RUNS = {"plain": "Each node", "mpi_script": "The first node", "ray": "Ray's head"}
 
 
 class Past(Protocol):
@@ -172,7 +173,7 @@ def _inherited_checkpoints(
 def _description(job: Job[Any]) -> Iterator[str]:
     command = f"{job.sources.entry_point} {shlex.join(job.secrets.mask(job.spec.argv))}".strip()
     cut = " ..." if len(command) > _LONGEST_SHOWN_COMMAND else ""
-    yield f"Each rank runs: {command[:_LONGEST_SHOWN_COMMAND]}{cut}"
+    yield f"{_WHO_RUNS.get(job.spec.launcher, 'Each rank')} runs: {command[:_LONGEST_SHOWN_COMMAND]}{cut}"
     if bundle := job.sources.bundle:
         commit = f", from commit {job.sources.commit}" if job.sources.commit else ""
         yield f"Bundle {bundle.digest[:12]}: {len(bundle.files):,} files, {bundle.size:,} bytes{commit}."

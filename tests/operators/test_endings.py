@@ -68,6 +68,12 @@ def test_a_success_gives_the_result_the_xcoms_and_the_story(rig, task_log, defer
     assert "hf-very-secret" not in log
 
 
+@pytest.mark.parametrize(("launcher", "who"), [("plain", "Each node"), ("mpi_script", "The first node")])
+def test_the_log_says_who_runs_the_command(rig, task_log, launcher, who):
+    rig.task(launcher=launcher, entry_point="train.py", wait_for_completion=False).start()
+    assert task_log.lines(f"{who} runs: train.py")
+
+
 def test_a_task_that_does_not_wait_leaves_its_job_running(rig):
     rig.double.script = Script(run_seconds=None)
     task = rig.task(wait_for_completion=False)
