@@ -150,7 +150,7 @@ def location(channel: Channel) -> str | None:
 class JobSpec(Arguments):
     entry_point: Word = Field(
         "",
-        description='A script in `source_dir`, `"-m package.module"`, or another program, run once per rank; '
+        description='A script in `source_dir`, `"-m package.module"`, or another program; '
         "or `cluster://` and the path of one that the nodes have. Required, unless `launcher` is `image`.",
     )
     launcher: LauncherName = Field("torchrun", description="[What starts it](runtime.md#launchers).")
@@ -163,7 +163,8 @@ class JobSpec(Arguments):
     source_dir: Word | None = Field(
         None,
         description="The code: a folder, absolute or relative to the DAG file (to the repository with "
-        "`git_config`), or an S3 prefix or `.tar.gz`. Without it, `entry_point` travels alone.",
+        "`git_config`), or an S3 prefix or `.tar.gz`. Without it, `entry_point` travels alone; with another "
+        "launcher than torchrun, it must be on the nodes.",
     )
     dependencies: Annotated[list[Word], one_or_many] = Field(
         [], description="More folders or files, each placed in the bundle's root under its own name."
@@ -189,7 +190,8 @@ class JobSpec(Arguments):
     server: Server | None = Field(None, description="[A server](server.md) that lives as long as the job.")
     image_uri: Word | None = Field(
         None,
-        description="Any image with `python3` and torch. Not for Ray; locally it needs `container_engine`.",
+        description="Any image with `python3` and [what the launcher needs](runtime.md#launchers). Not for "
+        "Ray; locally it needs `container_engine`.",
     )
     image_repo: Word | None = Field(
         None, description="Ship the code [as an image](images.md), pushed to this repository."
