@@ -100,14 +100,15 @@ def _git_source(config: GitConfig, base: Path) -> GitSource:
 
 
 def resolved(given: str, base: Path) -> Path:
-    return Path(os.path.normpath(base / Path(given.removeprefix("file://")).expanduser()))
+    # Path's own methods raise for an unknown ~user, and for a long name.
+    return Path(os.path.normpath(base / os.path.expanduser(given.removeprefix("file://"))))  # noqa: PTH111
 
 
 def _local_path(argument: str, given: str, base: Path) -> Path:
     if "://" in given and not given.startswith("file://"):
         raise InvalidJobError(Problem(argument, given, "Give a local path, or a URI that starts with s3://."))
     path = resolved(given, base)
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110
         fix = f"There is no {path}. A relative path starts at {base}."
         if argument.startswith("inputs") and given.startswith("/"):
             fix += f" For a path on a cluster's nodes, write cluster://{given}."
@@ -154,7 +155,7 @@ def _place_requirements(sources: Sources, folder: Path, root: Path) -> Mapping[s
     if given is None:
         return {}
     path = resolved(given, folder)
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113
         path = _local_path("requirements", given, root)
     inside = path.is_relative_to(folder)
     sources.requirements_file = path.relative_to(folder).as_posix() if inside else _OUTSIDE_REQUIREMENTS
