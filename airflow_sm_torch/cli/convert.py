@@ -30,7 +30,7 @@ def convert(flags: argparse.Namespace, output: TextIO) -> None:
         if problems := job.planner(log, offline=True).arguments.problems:
             raise InvalidJobError(*problems)
     # A recipe is its trainer's configuration, and so stays a file.
-    stays_a_file = job.format == "recipe" and bool(imported.arguments.get("files"))
+    stays_a_file = imported.origins.get("files") == "recipes"
     operator = "HyperPodRecipeOperator" if stays_a_file else "TorchJobOperator"
     arguments = _recipe_arguments(job, files) if stays_a_file else imported.arguments
 

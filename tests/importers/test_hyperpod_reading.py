@@ -176,3 +176,29 @@ def test_no_value_of_another_type_gives_a_traceback(tmp_path, backend, parts):
             with suppress(InvalidJobError):
                 accepted += bool(import_recipe(file, Fallbacks(backend)))
     assert accepted > 20
+
+
+def custom_script(tmp_path, lines):
+    (tmp_path / "job.yaml").write_text(f"training_cfg:\n  entry_script: /fit.py\n{lines}")
+    return import_recipe(tmp_path / "job.yaml", Fallbacks("slurm"))
+
+
+@pytest.mark.parametrize(
+    ("run", "seconds"),
+    [("\n    time_limit: 4:00:00 # h", 14400), ("{time_limit: 10:30}", 630), ("{time_limit: 90}", 5400)],
+)
+def test_a_time_limit_needs_no_quotes(tmp_path, run, seconds):
+    assert custom_script(tmp_path, f"  run: {run}").arguments["max_run"] == seconds
+
+
+def test_a_slip_in_a_custom_scripts_key_is_named(tmp_path):
+    lines = "  run: {ndoes: 2}\n  rate: 3\n  script_args: [--rate: '${training_cfg.rate}']"
+    assert custom_script(tmp_path, lines).warnings == (
+        "training_cfg.run.ndoes has no counterpart on slurm, and is ignored. Did you mean 'nodes'?",
+    )
+
+
+def test_a_section_in_capitals_is_named(tmp_path):
+    (tmp_path / "job.yaml").write_text("Run: {model_type: hf}")
+    with pytest.raises(InvalidJobError, match="Run: Write this key in lower case"):
+        import_recipe(tmp_path / "job.yaml")

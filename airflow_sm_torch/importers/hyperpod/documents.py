@@ -22,6 +22,8 @@ MOST_CHARACTERS = 2_000_000
 MOST_INTERPOLATED_CHARACTERS = 20_000
 _MOST_BRACKETS = 64
 TOO_INTRICATE = f"A value with interpolations may open {_MOST_BRACKETS} brackets. Split it over several keys."
+# YAML reads 4:00:00 as 14400, which as a time limit would be minutes.
+_BARE_TIME = re.compile(r"((?:^|[{,]) {0,64}time_limit: +)(\d+(?::\d\d){1,2})(?=[\s,}]|$)", re.MULTILINE)
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 
 
@@ -47,7 +49,7 @@ def is_too_intricate(text: str) -> bool:
 
 def load(path: Path) -> Tree:
     """With its interpolations as they are written."""
-    text = read_text(path)
+    text = _BARE_TIME.sub(r'\1"\2"', read_text(path))
     try:
         _check_limits(text)
         return dict(OmegaConf.to_container(OmegaConf.create(text)))  # type: ignore[arg-type]

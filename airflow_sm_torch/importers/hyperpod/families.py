@@ -32,6 +32,9 @@ class Family(NamedTuple):
         model_type = at(tree, "recipes.run.model_type")
         if self is _UNKNOWN:
             known = suggest(str(model_type), [*_BY_MODEL_TYPE, "amazon.nova-..."])
+            for key in map(str, recipe if isinstance(recipe := tree.get("recipes"), dict) else ()):
+                if key.lower() in ("run", "training_cfg") and not key.islower():
+                    return Problem(key, NO_VALUE, "Write this key in lower case.")
             if model_type is None:
                 fix = f"A recipe has it or an evaluation, and a custom script has training_cfg. {known}"
                 return Problem("recipes.run.model_type", NO_VALUE, fix)

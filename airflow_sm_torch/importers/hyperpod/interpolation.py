@@ -16,8 +16,9 @@ from omegaconf.errors import OmegaConfBaseException
 from omegaconf.grammar_parser import parse
 from omegaconf.grammar_visitor import GrammarVisitor
 
+from airflow_sm_torch.importers.credentials import is_credential
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, MOST_CHARACTERS, Tree, at, slot
-from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, is_credential
+from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE
 from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
 
@@ -122,7 +123,8 @@ class Resolver:
             place, value = (*place, found), value[found]
         if value == MISSING:
             raise _AbsentError(f"{_dotted(place)} has no value. Give it one in an override.")
-        self.variables.update(parts[:1])
+        # A custom script's config may keep values of its own beside the keys that are read.
+        self.variables.add(".".join(parts[: 2 if parts[:1] == ["training_cfg"] else 1]))
         return self._paid_for(value if is_resolved else self._value(place, value))
 
     def _paid_for(self, value: Any, depth: int = 0) -> Any:

@@ -5,20 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from airflow_sm_torch.importers.credentials import is_credential
 from airflow_sm_torch.importers.hyperpod.documents import Tree, at
 from airflow_sm_torch.job.secrets import secret_values
 
 # Left in the text: the variables of the machine that reads the file are not the file's to take.
 ON_THE_NODE = "${oc.env:"
-# Narrower than Airflow's masker: a tokenizer, a pad_token and max_tokens are what a recipe is made of.
-_CREDENTIAL = re.compile(
-    r"(?i)(^|(access|auth|api|hf|hub|git|github|session|bearer|tracking)[_-]?)token$"
-    r"|(password|passwd|passphrase|secret|(api|secret|access|private)[_-]?key)$"
-)
-
-
-def is_credential(key: str) -> bool:
-    return bool(_CREDENTIAL.search(key))
 
 
 def without_credentials(recipe: Tree, config: Tree, environment: dict[str, str]) -> Tree:

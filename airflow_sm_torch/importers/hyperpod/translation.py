@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_sm_torch.backends.slurm.times import seconds_of
+from airflow_sm_torch.importers.credentials import without_secret_files
 from airflow_sm_torch.importers.hyperpod import kubernetes, nova, programs, sagemaker, slurm
 from airflow_sm_torch.importers.hyperpod.composition import Composed
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, as_yaml, at, overlaid
@@ -36,8 +37,8 @@ def translate(composed: Composed, fallbacks: Fallbacks, overrule: bool) -> Impor
     if problems := [*resolver.problems, *filter(None, [family.refusal(tree, backend)])]:
         raise composed.refusal(problems)
     sheet = Worksheet(tree, backend, family, composed.choices.get("recipes") or composed.path.stem)
-    sheet.ignore(sheet.stage, "cluster_type", "cluster.cluster_type", "debug", "training_config")
-    sheet.ignore("base_results_dir", *resolver.variables - {"cluster", "git"})
+    sheet.ignore("recipes", "cluster_type", "cluster.cluster_type", "debug", "training_config")
+    sheet.ignore("base_results_dir", *resolver.variables - {"cluster", "git", "training_cfg"})
     sheet.problems += _unfilled(tree[sheet.stage], sheet.stage)
     _read_basics(sheet, fallbacks, overrule)
     read_sizes(sheet)
@@ -47,12 +48,15 @@ def translate(composed: Composed, fallbacks: Fallbacks, overrule: bool) -> Impor
     unread = [key for name, value in tree.items() for key in sheet.unread(value, str(name))]
     if backend == "local":
         unread = [key for key in unread if not key.startswith("cluster.")]
-    sheet.warnings += [f"{key} has no counterpart on {backend}, and is ignored." for key in unread]
+    sheet.warnings += [
+        f"{key} has no counterpart on {backend}, and is ignored.{sheet.slip(key)}" for key in unread
+    ]
     name = sheet.text(f"{sheet.stage}.run.name") or composed.path.stem
+    files = [composed.path, *composed.files.values(), *filter(None, [composed.root_file])]
     return Imported(
         composed.path,
         dag_id(name),
-        placed(backend, sheet.arguments, sheet.options, fallbacks),
+        without_secret_files(placed(backend, sheet.arguments, sheet.options, fallbacks), files),
         sheet.origins,
         tuple(sheet.warnings),
         description=title if isinstance(title := at(tree, "recipes.display_name"), str) else None,

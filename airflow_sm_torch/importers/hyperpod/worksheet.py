@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from airflow_sm_torch.importers.credentials import is_credential
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, at
 from airflow_sm_torch.importers.hyperpod.families import Family
-from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, is_credential
+from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import Count, Text
 from airflow_sm_torch.job.merging import merged
@@ -131,6 +133,13 @@ class Worksheet:
                 yield from self.unread(item, f"{key}.{name}")
         else:
             yield key
+
+    def slip(self, key: str) -> str:
+        """A question to end a warning with, if a key beside this one has nearly its name."""
+        section, _, name = key.rpartition(".")
+        beside = [each.rpartition(".")[2] for each in self._ticked if each.rpartition(".")[0] == section]
+        near = difflib.get_close_matches(name.lower(), sorted(beside), n=1, cutoff=0.8)
+        return f" Did you mean {near[0]!r}?" if near else ""
 
 
 def _is_blank(value: object) -> bool:
