@@ -5,7 +5,6 @@ import pytest
 from airflow_sm_torch import TorchJobOperator, arguments_from_torchx
 from airflow_sm_torch.importers.imported import Fallbacks
 from airflow_sm_torch.importers.torchx import import_torchx
-from airflow_sm_torch.importers.values import slurm_seconds
 from airflow_sm_torch.job.errors import InvalidJobError
 from tests.support.tasks import IMAGE, ROLE, Task
 
@@ -146,8 +145,8 @@ def test_a_named_resource_overrules_the_numbers(read, name, cpus, mebibytes):
     ("text", "seconds"),
     {"5": 300, "5:30": 330, "1:00:01": 3601, "2-3": 183600, "1-0:1": 86460, "1-0:0:1": 86401}.items(),
 )
-def test_slurms_time_limits(text, seconds):
-    assert slurm_seconds(text) == seconds
+def test_slurms_time_limits(read, text, seconds):
+    assert read(f"{DDP}[slurm]\ntime = {text}").arguments["max_run"] == seconds
 
 
 def test_the_first_value_wins(project, tmp_path, monkeypatch):
@@ -202,8 +201,37 @@ def test_a_file_as_windows_saves_it_reads_the_same(read):
 def test_unknown_keys_and_sections_are_warnings(read):
     assert read(DDP + "[slurm]\npartiton = a\n[kubernets]\n[aws_batch]\n[cli:log]").warnings == (
         "[kubernets] is ignored. Did you mean 'kubernetes'?",
-        "[slurm] partiton is ignored: there is no such key. Did you mean 'partition'?",
+        "[slurm] partiton is ignored: no such key is read here. Did you mean 'partition'?",
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("env = A=1 # first", "[component:dist.ddp] env seems to end in a comment"),
+        ("[cli:run]\nschedular = ray", "[cli:run] schedular is ignored"),
+        ("[component:dist.dpp]\nj = 4", "[component:dist.dpp] is ignored"),
+        ("h = aws_p5.48xlarge\n[aws_sagemaker]\ninstance_type = ml.g5.xlarge", "As in TorchX, [aws_sage"),
+    ],
+)
+def test_what_may_be_a_slip_is_a_warning(read, text, warning):
+    [said] = read(DDP + text).warnings
+    assert said.startswith(warning)
+
+
+def test_what_is_in_order_gives_no_warning(read):
+    ddp = "env = A=1,\n  B=2\nscript_args = --title 'run #1'\n  seed=3\n[component:dist.spmd]\n"
+    imported = read(DDP + ddp + "[local_cwd]\nlog_dir = None\nprepend_cwd = False")
+    assert imported.warnings == ()
+    assert imported.arguments["environment"] == {"A": "1", "B": "2"}
+    assert imported.arguments["arguments"] == ["--title", "run #1", "seed=3"]
+
+
+def test_an_elastic_job_on_kubernetes(read):
+    arguments = read(DDP + f"j = 1:4x8\nimage = {IMAGE}\n[kubernetes]").arguments
+    job = request_of({**arguments, "output_path": "s3://bucket/runs"})["objects"][0]
+    policy = job["spec"]["elasticPolicy"]
+    assert (job["kind"], policy["minReplicas"], policy["maxReplicas"]) == ("PyTorchJob", 1, 4)
 
 
 @pytest.mark.parametrize(
@@ -217,6 +245,13 @@ def test_unknown_keys_and_sections_are_warnings(read):
         (DDP + "env = A=5%", r"\] env: .* Write %% for"),
         (DDP + "mounts = src=/a", "mounts is 'src=/a'. Write type=bind"),
         (DDP + "script = b.py", "line +3: option 'script' in section .* already exists. Keep one"),
+        (DDP + "Script = b.py", "option 'script' in section .* already exists"),
+        (DDP + "[slurm]\nqos = a\n[Slurm]", r"\[Slurm\] repeats the section"),
+        (DDP + "name = a\n  env = HF_TOKEN=hunter2", r"\] name: The line of env is indented"),
+        (DDP + "env = A=1\n  B=2", r"\] env: The line of B .* with a comma"),
+        (DDP + "script_args = -v\n  j = 2x8", "script_args: The line of j is indented"),
+        ("[component:dist.dpp]\nscript = fit.py", "Did you mean 'component:dist.ddp'"),
+        (DDP + "[slurm]\ntime = 0", "time is '0'. .* above zero"),
         (DDP + "just words", "Line 3 is no setting"),
         (DDP + "a = x\nb = " + "%(a)s" * 17, "more than 16"),
         (DDP + "[slurm]\ntime = 2h", r"\[slurm\] time is '2h'. Write minutes"),
@@ -243,3 +278,13 @@ def test_a_dag_gets_no_template_from_the_file(project):
     assert (operator.arguments, operator.instance_count, operator.options) == (["{{ 1 + 1 }}"], 2, None)
     with pytest.raises(InvalidJobError, match=r"scrpt: .* Did you mean 'script'"):
         arguments_from_torchx(project / "job.ini", scrpt="fit.py")
+
+
+def test_lists_and_dicts_in_python(read):
+    given = {"script_args": ["--lr", 0.1], "env": {"A": "1"}, "mounts": ["type=bind", "src=/a"]}
+    arguments = read(DDP, "kubernetes", **given).arguments
+    assert (arguments["arguments"], arguments["environment"]) == (["--lr", "0.1"], {"A": "1"})
+    assert arguments["options"]["pod_override"]["spec"]["volumes"][0]["hostPath"] == {"path": "/a"}
+    for key, value in {"j": (2, 8), "h": ["gpu.small"], "env": ["A=1"], "script_args": {"lr": 1}}.items():
+        with pytest.raises(InvalidJobError, match=f"{key}.* It takes no {type(value).__name__}"):
+            read(DDP, **{key: value})

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import difflib
+import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from airflow_sm_torch.backends.ray.options import ADDRESS_OPTIONS
+from airflow_sm_torch.importers.credentials import without_secret_files
 from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed, refusal
 from airflow_sm_torch.importers.torchx.component import KEYS, read_component
 from airflow_sm_torch.importers.torchx.schedulers import SCHEDULERS
-from airflow_sm_torch.importers.torchx.settings import Section, Sections, find_configs, read_sections
+from airflow_sm_torch.importers.torchx.settings import (
+    FILE_NAME,
+    Section,
+    Sections,
+    find_configs,
+    read_sections,
+)
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, suggest
 from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
 from airflow_sm_torch.workspace.sources import resolved
 
 _COMPONENT = "dist.ddp"
 _DEFAULT_PROCESSES = 2
+_SLURM_KEYS = {"max_run": "time", "output_path": "job_dir"}
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -42,7 +52,8 @@ def import_torchx(
     script = component.get("script")
     path = config or (resolved(str(script), folder) if script else next(iter(files), folder))
     run = Section("cli:run", files, {"workspace": workspace})
-    scheduler = _scheduler(path, fallbacks.backend or run.get("scheduler"), files if config else {})
+    configured = run.get("scheduler")
+    scheduler = _scheduler(path, fallbacks.backend or configured, files if config else {})
     backend, read = SCHEDULERS[scheduler]
     if run.get("component") not in (None, "", _COMPONENT):
         run.refuse(
@@ -73,22 +84,28 @@ def import_torchx(
 
     for values, names in (arguments, ("image_uri", "output_path")), (options, ("role", "instance_type")):
         values.update({name: value for name in names if (value := getattr(fallbacks, name))})
-    for section in ddp, engine:
+    for section in run, ddp, engine:
         section.ignore_the_rest()
+    misspelt = list(_misspelt(files))
     if problems := [*run.problems, *ddp.problems, *engine.problems]:
-        raise InvalidJobError(*problems)
+        causes = (Problem(f"{file}: [{name}]", NO_VALUE, advice) for file, name, advice in misspelt)
+        raise InvalidJobError(*problems, *causes)
     origins = {
         **{name: engine.key(name) for name in (*arguments, *options) if engine.has(name)},
         **{name: ddp.key(key) for name, key in KEYS.items() if ddp.has(key) or name == "image_uri"},
         **{name: engine.key(name) for name in ("role", "instance_type") if backend == "sagemaker"},
+        **{name: engine.key(key) for name, key in _SLURM_KEYS.items() if engine.has(key)},
     }
-    warnings = [*(f"It takes settings from {found}." for found in files if not config), *_misspelt(files)]
+    warnings = [f"It takes settings from {found}." for found in files if not config]
+    warnings += [f"[{name}] is ignored. {advice}" for _, name, advice in misspelt]
+    # The usual name is in no bundle anyway.
+    renamed = [file for file in files if file.name != FILE_NAME]
     return Imported(
         path=path,
         name=dag_id(job.name),
-        arguments=placed(backend, arguments, options, fallbacks),
+        arguments=without_secret_files(placed(backend, arguments, options, fallbacks), renamed),
         origins=origins if files else {},
-        warnings=(*warnings, *ddp.warnings, *engine.warnings),
+        warnings=(*warnings, *run.warnings, *ddp.warnings, *engine.warnings),
     )
 
 
@@ -106,18 +123,16 @@ def _scheduler(path: Path, named: str | None, files: Mapping[Path, Sections]) ->
     return present[0] if present else ours["local"]
 
 
-def _misspelt(files: Mapping[Path, Sections]) -> list[str]:
+def _misspelt(files: Mapping[Path, Sections]) -> Iterator[tuple[Path, str, str]]:
+    """File, name and advice of each section that is all but one of ours."""
     known = [*SCHEDULERS, "cli:run", f"component:{_COMPONENT}"]
-    others = {
-        name: suggest(name, known) for sections in files.values() for name in sections if name not in known
-    }
-    # The sections of TorchX's other commands, components and schedulers are in order.
-    return [
-        f"[{name}] is ignored. {advice}"
-        for name, advice in others.items()
-        if advice.startswith("Did")
-        and not name.startswith(("cli:", "component:", "kubernetes_", "aws_batch"))
-    ]
+    for file, sections in files.items():
+        for name in sections:
+            # The sections of TorchX's other commands, components and schedulers are in order.
+            is_like_others = name.startswith(("cli:", "component:", "kubernetes_", "aws_batch"))
+            near = difflib.get_close_matches(name, known, n=1, cutoff=0.93 if is_like_others else 0.6)
+            if near and name not in known:
+                yield file, name, f"Did you mean {near[0]!r}?"
 
 
 def _code(
@@ -128,17 +143,18 @@ def _code(
         return {"source_dir": workspace if is_s3(workspace) else source}
     is_module, script = entry_point.startswith("-m "), resolved(entry_point, folder)
     # An empty workspace is TorchX's way to use the image's own code.
-    if (workspace == "" and not source) or (Path(entry_point).is_absolute() and not script.exists()):
+    if (workspace == "" and not source) or (Path(entry_point).is_absolute() and not os.path.exists(script)):  # noqa: PTH110
         return {"entry_point": entry_point if is_module else CLUSTER_PATH + entry_point}
     if named := source or workspace:
         root = resolved(named, folder)
-        script = resolved(entry_point, root) if resolved(entry_point, root).exists() else script
+        script = inside if os.path.exists(inside := resolved(entry_point, root)) else script  # noqa: PTH110
     else:
         root = folder if is_module or (is_configured and script.is_relative_to(folder)) else script.parent
         # Such a folder is no project, and holds what must not be shipped.
-        if root in (Path.home(), Path(tempfile.gettempdir()), Path(root.anchor)):
+        is_shared = root in (Path.home(), Path(tempfile.gettempdir()), Path(root.anchor))
+        if is_shared or not os.path.isdir(root):  # noqa: PTH112
             return {"entry_point": entry_point if is_module else str(script)}
-    is_inside = not is_module and script.exists() and script.is_relative_to(root)
+    is_inside = not is_module and os.path.exists(script) and script.is_relative_to(root)  # noqa: PTH110
     return {
         "entry_point": str(script.relative_to(root)) if is_inside else entry_point,
         "source_dir": str(root),

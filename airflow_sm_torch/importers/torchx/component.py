@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from airflow_sm_torch.importers.torchx.resources import Resource, named_resource, shape
-from airflow_sm_torch.importers.torchx.settings import Section, boolean, component_dict, items, whole_number
+from airflow_sm_torch.importers.torchx.settings import (
+    Section,
+    boolean,
+    component_dict,
+    items,
+    whole_number,
+    words,
+)
 
 _DEBUG_VARIABLES = {
     "CUDA_LAUNCH_BLOCKING": "1",
@@ -57,7 +63,7 @@ def read_component(section: Section) -> Component:
     debugging = _DEBUG_VARIABLES if section.get("debug", boolean) else {}
     arguments = {
         "entry_point": script or f"-m {module}",
-        "arguments": list(section.get("script_args", _words) or ()),
+        "arguments": list(section.get("script_args", words) or ()),
         "image_uri": section.get("image") or None,
         "base_job_name": name or None,
         "instance_count": size and size.nodes,
@@ -71,20 +77,13 @@ def read_component(section: Section) -> Component:
         name or (PurePosixPath(script).stem if script else str(module).rpartition(".")[2]),
         arguments,
         section.get("h", named_resource) or given,
-        section.get("mounts", _mounts) or [],
+        _mounts(section),
     )
 
 
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:
-        raise ValueError("A quotation is left open. Close it.") from None
-
-
-def _mounts(text: str) -> list[Mount]:
+def _mounts(section: Section) -> list[Mount]:
     found: list[dict[str, str]] = []
-    for item in items(text):
+    for item in section.get("mounts", items) or ():
         key, _, value = item.partition("=")
         if key == "type" or not found:
             found.append({})
@@ -92,7 +91,9 @@ def _mounts(text: str) -> list[Mount]:
     for mount in found:
         is_known = mount.get("type") in ("bind", "volume", "device") and mount.get("src")
         if not is_known or mount.keys() - {"type", "src", "dst", "readonly", "perm"}:
-            raise ValueError("Write type=bind, volume or device, then src=...,dst=...[,readonly], for each.")
+            fix = "Write type=bind, volume or device, then src=...,dst=...[,readonly], for each."
+            section.refuse("mounts", fix)
+            return []
     return [
         Mount(each["type"], each["src"], each.get("dst", each["src"]), "readonly" in each) for each in found
     ]

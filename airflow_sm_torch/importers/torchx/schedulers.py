@@ -9,10 +9,11 @@ from typing import Any
 
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
+from airflow_sm_torch.backends.slurm.times import seconds_of
 from airflow_sm_torch.importers.torchx.component import Component, Mount
 from airflow_sm_torch.importers.torchx.resources import Resource
 from airflow_sm_torch.importers.torchx.settings import Section, items, scheduler_dict, whole_number
-from airflow_sm_torch.importers.values import slurm_seconds
+from airflow_sm_torch.runtime.instances import ec2_name
 from airflow_sm_torch.workspace.sources import resolved
 
 Values = dict[str, Any]
@@ -39,7 +40,10 @@ def _sagemaker(section: Section, component: Component, folder: Path) -> tuple[Va
         for key in SageMakerOptions.model_fields
         if key not in _NOT_TORCHX
     }
-    options["instance_type"] = options["instance_type"] or component.resource.instance_type
+    named = component.resource.instance_type
+    options["instance_type"] = options["instance_type"] or named
+    if named and ec2_name(str(options["instance_type"])) != named:
+        section.warnings.append(f"As in TorchX, {section.key('instance_type')} counts, and not h's {named}.")
     if "git_config" not in own:
         own |= {"dependencies": [str(resolved(path, folder)) for path in own.get("dependencies", ())]}
     given = component.arguments
@@ -82,10 +86,16 @@ def _slurm(section: Section, component: Component, folder: Path) -> tuple[Values
     }
     job_dir = section.get("job_dir")
     own = {
-        "max_run": section.get("time", slurm_seconds),
+        "max_run": section.get("time", _seconds),
         "output_path": job_dir and str(resolved(job_dir, folder)),
     }
     return {**component.arguments, **own}, options
+
+
+def _seconds(text: str) -> int:
+    if not (seconds := seconds_of(text)):
+        raise ValueError("Write minutes, hours:minutes:seconds or days-hours:minutes:seconds, above zero.")
+    return seconds
 
 
 def _ray(section: Section, component: Component, folder: Path) -> tuple[Values, Values]:
@@ -116,6 +126,8 @@ def _kubernetes(section: Section, component: Component, folder: Path) -> tuple[V
     options = {
         **{key: section.get(key) or None for key in ("namespace", "service_account")},
         **_machine(resource),
+        # A plain Job has a fixed size.
+        "kind": "PyTorchJob" if isinstance(component.arguments["instance_count"], tuple) else None,
         "pod_override": {key: value for key, value in template.items() if value},
     }
     return {**component.arguments, "image_repo": section.get("image_repo") or None}, options

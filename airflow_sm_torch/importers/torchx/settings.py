@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,11 @@ _MOST_REFERENCES = 16
 _MAY_HOLD_SECRETS = ("env", "environment", "hyperparameters", "git_config", "script_args", "tags")
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _ASSIGNMENT = re.compile(rf"\s*([\w.-]+)\s*=\s*({_QUOTED}|.*?)(?:[,;](?=\s*[\w.-]+\s*=)|$)", re.DOTALL)
+# INI joins an indented line to the value above it. After a separator, that is meant.
+_SWALLOWED_KEY = r"[^,;\s]\s*\n(\w[\w.-]*)\s*="
+# A script may take key=value, though not key = value.
+_SWALLOWED_BY_ARGUMENTS = r"\n(\w[\w.-]*)[ \t]+="
+_COMMENT = re.compile(rf"{_QUOTED}|(\s(?:#|;\s))")
 
 Sections = dict[str, dict[str, str]]
 
@@ -39,11 +45,14 @@ def read_sections(path: Path) -> Sections:
     if text.count("%(") > _MOST_REFERENCES:
         raise unreadable(path, f"It has more than {_MOST_REFERENCES} %(key)s references. Write them out.")
     parser = configparser.ConfigParser()
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    sections: Sections = {}
     try:
         parser.read_string(text)
-        # TorchX's names are all in lower case, so another case can mean nothing else.
-        return {name.strip().lower(): dict(parser.items(name)) for name in parser.sections()}
+        for name in parser.sections():
+            # No two of TorchX's names differ only in case, so another case can mean nothing else.
+            if (usual := name.strip().lower()) in sections:
+                raise unreadable(path, f"[{name}] repeats the section [{usual}]. Keep one.")
+            sections[usual] = dict(parser.items(name))
     except configparser.InterpolationError as error:
         fix = "It holds a % that refers to no key. Write %% for a percent sign."
         raise InvalidJobError(Problem(f"{path}: [{error.section}] {error.option}", NO_VALUE, fix)) from None
@@ -54,6 +63,7 @@ def read_sections(path: Path) -> Sections:
         raise unreadable(path, f"Line {error.errors[0][0]} is no setting. Write key = value.") from None
     except configparser.Error as error:
         raise unreadable(path, f"{str(error).partition(' [')[2].replace(']', '', 1)}. Keep one.") from None
+    return sections
 
 
 class Section:
@@ -69,7 +79,7 @@ class Section:
         self._asked: set[str] = set()
         for path, sections in reversed([*files.items()]):
             for key, value in sections.get(name, {}).items():
-                self._values[key.lower()], self._homes[key.lower()] = value, path
+                self._values[key], self._homes[key] = value, path
         for key, given in explicit.items():
             if given is not None:
                 self._values[key.lower()] = given
@@ -86,19 +96,44 @@ class Section:
         """None if it is absent, unfilled or bad. `parse` raises `ValueError` with the fix."""
         self._asked.add(key.lower())
         value = self._values.get(key.lower())
-        if not isinstance(value, str | int | os.PathLike):
-            return value
+        if not isinstance(value, str | int | float | os.PathLike):
+            return None if value is None else self._collection(key, value, parse)
         text = str(value)
+        swallowed = re.search(_SWALLOWED_BY_ARGUMENTS if key == "script_args" else _SWALLOWED_KEY, text)
+        if swallowed and self.has(key):
+            fix = (
+                f"The line of {swallowed[1]} is indented, and so is part of this value. "
+                "Remove its indent; or, if it goes on with a list, end the line above it with a comma."
+            )
+            self.problems.append(Problem(f"{self._homes[key.lower()]}: {self.key(key)}", NO_VALUE, fix))
+            return None
         if text == "None" or text.startswith("#FIXME"):
             return None
+        if self.has(key) and any(_COMMENT.findall(text)):
+            self.warnings.append(
+                f"{self.key(key)} seems to end in a comment. As in TorchX, that is part of the value. "
+                "Put it on a line of its own."
+            )
         try:
             return parse(text)
         except ValueError as error:
             self.refuse(key, str(error))
             return None
 
+    def _collection(self, key: str, value: object, parse: Callable[[str], Any]) -> Any:
+        """In Python, a list or dict may stand for the text that spells it."""
+        if isinstance(value, Mapping) and parse in (component_dict, scheduler_dict):
+            return dict(value)
+        if isinstance(value, list | tuple) and parse in (items, words):
+            return list(map(str, value))
+        self.refuse(key, f"It takes no {type(value).__name__}. Give text, as in the file.")
+        return None
+
     def refuse(self, key: str, fix: str) -> None:
         value = self._values.get(key.lower(), "None")
+        if "\n" in str(value):
+            # Its further lines may be other keys', and hold secrets.
+            value = str(value).partition("\n")[0] + " ..."
         # A missing key belongs in the first file.
         home = self._first_file if value == "None" else self._homes.get(key.lower())
         shown = NO_VALUE if value == "None" or key in _MAY_HOLD_SECRETS else value
@@ -108,12 +143,14 @@ class Section:
         self.warnings += [f"{self.key(key)} is ignored: {why}" for key in keys if self.get(key)]
 
     def ignore_the_rest(self) -> None:
-        for key in sorted(self._values.keys() - self._asked):
-            advice = suggest(key, self._asked) if self._asked else "Remove it."
-            if key in self._homes:
-                self.warnings.append(f"{self.key(key)} is ignored: there is no such key. {advice}")
-            else:
+        known = set(self._asked)
+        for key in sorted(self._values.keys() - known):
+            advice = suggest(key, known) if known else "Remove it."
+            if key not in self._homes:
                 self.problems.append(Problem(key, NO_VALUE, f"[{self.name}] has no such key. {advice}"))
+            # `torchx configure` lists every key that is unset, and every switch that is off.
+            elif self.get(key) not in (None, "False"):
+                self.warnings.append(f"{self.key(key)} is ignored: no such key is read here. {advice}")
 
 
 def whole_number(text: str) -> int:
@@ -130,6 +167,13 @@ def boolean(text: str) -> bool:
 
 def items(text: str) -> list[str]:
     return [item.strip() for item in re.split(r"[;,\n]", text) if item.strip()]
+
+
+def words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("A quotation is left open. Close it.") from None
 
 
 def scheduler_dict(text: str) -> dict[str, str]:
