@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 
 from airflow.sdk import DAG
 
+from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES
 from airflow_sm_torch.cli.job_grammar import COMPONENT_KEYS
 from airflow_sm_torch.importers.formats import Format, format_of
-from airflow_sm_torch.importers.imported import Fallbacks, Imported
+from airflow_sm_torch.importers.imported import Fallbacks, Imported, refusal
 from airflow_sm_torch.importers.reading import unreadable
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.lifecycle.surroundings import Log
 from airflow_sm_torch.operators.planning import Planner
 from airflow_sm_torch.operators.torch_job import TorchJobOperator
@@ -76,11 +78,11 @@ class JobFiles:
         self.overrides = [
             word for word in flags.words if re.fullmatch(_OVERRIDE, word) and not _is_there(word)
         ]
-        # With none, a script or module is named by its flag, or by the files that TorchX finds.
-        self.files: list[str | None] = [word for word in flags.words if word not in self.overrides] or [None]
+        self.files: list[str | None] = [word for word in flags.words if word not in self.overrides]
+        self.files = self.files or [self._implied_file()]
         is_local = flags.instance_type in LOCAL_INSTANCE_TYPES
         self.fallbacks = Fallbacks(
-            "local" if is_local else flags.backend,
+            "local" if is_local else flags.backend and flags.backend.lower(),
             flags.image,
             flags.role,
             None if is_local else flags.instance_type,
@@ -92,6 +94,16 @@ class JobFiles:
         self._component = {key: getattr(flags, key) for key in COMPONENT_KEYS}
         self._component["script_args"] = flags.script_args or None
 
+    def _implied_file(self) -> str | None:
+        """With None, a script or module is named by its flag, or by the files that TorchX finds."""
+        chosen = [word.removeprefix("recipes=") for word in self.overrides if word.startswith("recipes=")]
+        if chosen and self._flags.collection:
+            return str(chosen[-1])
+        if not self._flags.config and (self.overrides or self._flags.collection):
+            fix = "Name a recipe or a root config. Or give --collection, and recipes=<name>."
+            raise InvalidJobError(Problem("FILE", NO_VALUE, fix))
+        return self._flags.config  # type: ignore[no-any-return]
+
     def only(self) -> FileJob:
         if len(self.files) > 1:
             fix = f"{self._flags.command} takes one file. Put a script's arguments after --."
@@ -101,7 +113,7 @@ class JobFiles:
     def load(self, given: str | None) -> FileJob:
         flags = self._flags
         path = Path(_absolute(given)) if given else None
-        is_name = path is not None and bool(flags.collection) and not path.is_file()
+        is_name = path is not None and bool(flags.collection) and not os.path.isfile(path)  # noqa: PTH113
         kind: Format = "recipe" if is_name else format_of(path) if path else "script"
         self._refuse_strays(path or Path.cwd(), kind)
         if kind == "recipe":
@@ -115,7 +127,7 @@ class JobFiles:
             imported = import_descriptor(path, self.fallbacks, dict(flags.set))
         else:
             imported = self._torchx(path, kind)
-        settings = self._settings(imported.arguments)
+        settings = self._settings(imported)
         warnings = (*imported.warnings, *self._unused_flags(imported.arguments))
         arguments = merged(imported.arguments, settings, by_name=True)
         return FileJob(kind, replace(imported, arguments=arguments, warnings=warnings), settings)
@@ -156,11 +168,14 @@ class JobFiles:
                 path, f"A {kind} takes no script's arguments, nor TorchX's options. {fix}, or use --set."
             )
 
-    def _settings(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        flags, backend = self._flags, arguments["backend"]
+    def _settings(self, imported: Imported) -> dict[str, Any]:
+        flags, arguments, backend = self._flags, imported.arguments, imported.arguments["backend"]
         options = {"region_name": flags.region} if flags.region and backend == "sagemaker" else {}
         settings: dict[str, Any] = {"conn_id": flags.conn_id} if flags.conn_id else {}
+        known = {*JobSpec.model_fields, *options_model(backend).model_fields}
         for name, value in flags.set:
+            if name not in known:
+                raise refusal(imported.path, [unknown_argument(name, known)])
             # A repository's paths start in it.
             if (
                 name in _PATHS

@@ -41,7 +41,10 @@ class Imported:
 
     def _with_key(self, problem: Problem) -> Problem:
         key = self.origins.get(problem.argument) or self.origins.get(problem.parameter)
-        return replace(problem, argument=f"{key} ({problem.argument})") if key else problem
+        if not key:
+            return problem
+        is_namesake = re.split(r"[. ]", key)[-1] == problem.argument
+        return replace(problem, argument=key if is_namesake else f"{key} ({problem.argument})")
 
 
 def refusal(path: Path, problems: Iterable[Problem]) -> InvalidJobError:

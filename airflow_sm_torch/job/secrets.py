@@ -34,6 +34,10 @@ _MAY_HOLD_SECRETS = (
 _SHELL_COMMANDS = ("node_setup", "setup")
 # A password; or, over HTTP, a lone user name, which is then a token.
 _LOGIN_IN_URL = r"://[^\s/:@]*:([^\s/]+)@|https?://([^\s/:@]+)@"
+# What makes a download's signed URL work.
+_SIGNATURE_IN_URL = (
+    r"(?i)[?&](?:x-amz-|x-goog-)?(?:signature|sig|(?:security-|access_)?token)=([\w%.~+/=-]{5,})"
+)
 
 
 def masked_by_key(value: Any, is_sensitive: IsSensitive, depth: int = 0) -> Any:
@@ -146,6 +150,7 @@ class Secrets:
         # A string in place of a list or dict is refused, and the refusal shows it.
         given = [value.split() if isinstance(value, str) else value for value in given]
         found = set(secret_values(given, is_sensitive))
+        found.update(re.findall(_SIGNATURE_IN_URL, str([part.get("downloads") for part in parts])))
         return cls(is_sensitive, tuple(sorted(found, key=lambda secret: (-len(secret), secret))))
 
     @classmethod

@@ -9,6 +9,9 @@ import pytest
 import yaml
 
 from airflow_sm_torch.cli import main
+from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.workspace.sources import gather
+from tests.importers.test_hyperpod import COLLECTION, HF
 from tests.support.tasks import IMAGE, ROLE, Task
 from tests.workspace.trees import make_tree
 
@@ -136,6 +139,46 @@ def test_secrets_are_in_neither_a_plan_nor_a_dag(sm_torch, tmp_path):
     assert "Store it in the Airflow Variable job_secret_2" in dag.err
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("three", CUSTOM + "env_vars: {HF_TOKEN: hunter4}"),
+        ("four", TORCHX.replace("j = 2x4", "env = HF_TOKEN=hunter4")),
+        (".torchxconfig", TORCHX + "[aws_sagemaker]\ngit_config = token:hunter4\n[cli:run]\nscheduler = ray"),
+    ],
+)
+def test_a_jobs_own_file_takes_no_secret_into_the_bundle(sm_torch, tmp_path, name, text):
+    (tmp_path / "project" / name).write_text(text)
+    source = sm_torch("convert", name, "--backend", "local").out
+    [operator] = converted(source, tmp_path).tasks
+    spec = JobSpec(entry_point="fit.py", source_dir=operator.source_dir, files=operator.files or {})
+
+    with gather(spec, tmp_path, []) as sources:
+        shipped = "".join(file.source.read_text() for file in sources.bundle.files.values())
+    assert "print('fit')" in shipped
+    assert "hunter4" not in shipped + source
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (DESCRIPTOR + '[[data.sources]]\nsrc = "https://h/x?a=1&X-Amz-Signature=hunter5"\npath = "/x"', 0),
+        (DESCRIPTOR.replace("--size 4", "--password hunter6 '"), 2),
+    ],
+)
+def test_a_descriptors_secrets_are_not_shown(sm_torch, tmp_path, text, code):
+    (tmp_path / "project/one").write_text(text)
+    for command in "plan", "convert":
+        said = sm_torch(command, "one", *FLAGS, code=code)
+        assert "hunter" not in said.out + said.err
+
+
+def test_a_recipe_named_as_in_the_launchers_scripts(sm_torch):
+    flags = ("--json", "--backend", "sagemaker", "--collection", str(COLLECTION), *FLAGS)
+    by_override, by_name = (json.loads(sm_torch("plan", word, *flags).out) for word in (f"recipes={HF}", HF))
+    assert by_override == by_name
+
+
 def test_several_files_and_the_exit_status(sm_torch):
     said = sm_torch("plan", "--json", "--backend", "sagemaker", *FLAGS, "one", "lost", "two", code=2)
     one, lost, two = json.loads(said.out)
@@ -179,13 +222,19 @@ def test_what_is_not_looked_up_is_said(sm_torch):
         (["four", "-cfg", "time=soon"], "time is 'soon'"),
         (
             ["four", "--backend", "sagemaker"],
-            r"four: \[aws_sagemaker\] instance_type .* Its flag is --instance-type",
+            r"four: \[aws_sagemaker\] instance_type: .* Its flag is --instance-type",
         ),
         (["fit.py", "--output_path=s3://a"], "--output_path: No such option. Did you mean --output-path"),
         (["fit.py", "--fast"], "--fast: No such option. Put the script's own after --"),
         (["notes"], "notes: It is no HyperPod recipe"),
         (["."], "project: It cannot be read: Is a directory"),
         ([], "script: Give it or m"),
+        (["recipes=tiny"], "FILE: Name a recipe or a root config"),
+        (["two", "--set", "max_rnu=5"], "two: max_rnu: No such argument. Did you mean 'max_run'"),
+        (["two", "--backend", "SageMaker"], "two: instance_type: It is required"),
+        (["--script", "~nobody-here/fit.py"], "entry_point is .* There is no"),
+        (["--script", "x" * 300], "entry_point is .* no"),
+        (["fit.py", "--set", f'inputs={{"a": "{"x" * 300}"}}'], r"inputs\['a'\] is 'xxx"),
     ],
 )
 def test_bad_input(sm_torch, tmp_path, words, message):
