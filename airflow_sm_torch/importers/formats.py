@@ -28,6 +28,8 @@ def format_of(path: Path) -> Format:
     if path.suffix.lower() in _SCRIPT_SUFFIXES and path.is_file():
         return "script"
     text = read_text(path)
+    if not text.strip():
+        raise unreadable(path, "It is empty. Save the job in it, or give another file.")
     found = {kind: re.search(sign, text, re.MULTILINE | re.IGNORECASE) for kind, sign in _SIGNS.items()}
     # The first, since a later one may stand in a long value.
     starts = {kind: match.start() for kind, match in found.items() if match}

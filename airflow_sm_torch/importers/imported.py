@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -89,4 +90,6 @@ def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def dag_id(name: str) -> str:
-    return "_".join(re.findall(r"[A-Za-z0-9_-]+", name))[:200] or "job"
+    # An accented letter keeps its base, however it is encoded.
+    plain = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+    return "_".join(re.findall(r"[A-Za-z0-9_-]+", plain))[:200] or "job"

@@ -227,6 +227,7 @@ def test_what_is_not_looked_up_is_said(sm_torch):
         (["fit.py", "--output_path=s3://a"], "--output_path: No such option. Did you mean --output-path"),
         (["fit.py", "--fast"], "--fast: No such option. Put the script's own after --"),
         (["notes"], "notes: It is no HyperPod recipe"),
+        (["/dev/null"], "null: It is empty"),
         (["."], "project: It cannot be read: Is a directory"),
         ([], "script: Give it or m"),
         (["recipes=tiny"], "FILE: Name a recipe or a root config"),

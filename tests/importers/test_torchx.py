@@ -227,6 +227,11 @@ def test_what_is_in_order_gives_no_warning(read):
     assert imported.arguments["arguments"] == ["--title", "run #1", "seed=3"]
 
 
+@pytest.mark.parametrize("name", ["r\xe9sum\xe9", "re\u0301sume\u0301"])
+def test_an_accented_name_keeps_its_letters(read, name):
+    assert read(DDP + f"name = {name}").name == "resume"
+
+
 def test_an_elastic_job_on_kubernetes(read):
     arguments = read(DDP + f"j = 1:4x8\nimage = {IMAGE}\n[kubernetes]").arguments
     job = request_of({**arguments, "output_path": "s3://bucket/runs"})["objects"][0]
@@ -259,6 +264,7 @@ def test_an_elastic_job_on_kubernetes(read):
         (DDP + "[cli:run]\nscheduler = lsf", "scheduler is 'lsf'. No back end"),
         (DDP + "[cli:run]\ncomponent = mine.py:job", "component is 'mine.py:job'. Only dist.ddp"),
         ("[slurm]", r"\[component:dist.ddp\] script: Give it or m"),
+        (DDP + "[cli:run]\nscheduler = ray # ours", r"\[cli:run\] scheduler is .* no comment after it"),
         ("j = 1", "Line 1 is in no section"),
         ((DDP + "j = 1").encode("utf-16"), "Save it as UTF-8"),
         pytest.param(DDP + "#" * 600_000, "larger than", id="large"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -53,7 +54,8 @@ def import_torchx(
     path = config or (resolved(str(script), folder) if script else next(iter(files), folder))
     run = Section("cli:run", files, {"workspace": workspace})
     configured = run.get("scheduler")
-    scheduler = _scheduler(path, fallbacks.backend or configured, files if config else {})
+    key, named = ("backend", fallbacks.backend) if fallbacks.backend else (run.key("scheduler"), configured)
+    scheduler = _scheduler(path, key, named, files if config else {})
     backend, read = SCHEDULERS[scheduler]
     if run.get("component") not in (None, "", _COMPONENT):
         run.refuse(
@@ -109,12 +111,14 @@ def import_torchx(
     )
 
 
-def _scheduler(path: Path, named: str | None, files: Mapping[Path, Sections]) -> str:
+def _scheduler(path: Path, key: str, named: str | None, files: Mapping[Path, Sections]) -> str:
     ours = {backend: scheduler for scheduler, (backend, _) in reversed(SCHEDULERS.items())}
     if named:
         if (scheduler := ours.get(named.lower(), named.lower())) not in SCHEDULERS:
             fix = f"No back end stands for it. {suggest(named, {*SCHEDULERS, *ours})}"
-            raise refusal(path, [Problem("scheduler", named, fix)])
+            if re.search("[#;\"']", named):
+                fix = "Give the name alone, with no quotes, and no comment after it."
+            raise refusal(path, [Problem(key, named, fix)])
         return scheduler
     present = [name for name in SCHEDULERS if any(name in sections for sections in files.values())]
     if len(present) > 1:
