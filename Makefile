@@ -66,4 +66,5 @@ docs: .venv/installed
 
 benchmarks: .venv/installed
 	for name in imports staging startup fleet; do "$(BIN)/python" -m benchmarks.$$name || exit 1; done
+	$(if $(RECIPES),"$(BIN)/python" -m benchmarks.planning "$(RECIPES)")
 	scripts/isolated.sh "$(BIN)/python" -m benchmarks.clusters

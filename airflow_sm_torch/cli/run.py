@@ -79,7 +79,9 @@ class _Run:
             self._stop()
             raise KeyboardInterrupt if isinstance(error, KilledError) else error from None
         hook = self._planner.hook
-        result = result_of(step.handle, step.status, hook.console_url(step.handle))
+        # Another back end's link leads to a task's page.
+        console = hook.console_url(step.handle) if hook.has_console else ""
+        result = result_of(step.handle, step.status, console)
         return settle(result, step.status, self._planner.arguments, hook, self._log)
 
     def _take_signal(self) -> None:

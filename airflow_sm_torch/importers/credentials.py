@@ -10,6 +10,7 @@ from typing import Any
 from airflow_sm_torch.importers.reading import read_text
 from airflow_sm_torch.job.secrets import Secrets
 
+_KEY_WITH_VALUE = r"""([\w-]{1,64})["']? ?[:=] ?["']?(?!null|None|\$)(?=[^\s"']{5})"""
 _LEFT_OUT = "# Left out of the bundle, since it holds a secret.\n"
 # Narrower than Airflow's masker: a tokenizer, a pad_token and max_tokens are what a recipe is made of.
 _CREDENTIAL = re.compile(
@@ -23,13 +24,15 @@ def is_credential(key: str) -> bool:
 
 
 def without_secret_files(arguments: dict[str, Any], paths: Iterable[Path]) -> dict[str, Any]:
-    """A job's own file that lies among its code, and spells out one of its secrets, travels blank."""
+    """A job's own file that lies among its code, and spells out a secret, travels blank."""
     if not (folder := arguments.get("source_dir")) or "git_config" in arguments:
         return arguments
     secrets = Secrets.among(arguments, is_credential)
+    texts = {path.relative_to(folder): read_text(path) for path in paths if path.is_relative_to(folder)}
     blanks = {
-        path.relative_to(folder).as_posix(): _LEFT_OUT
-        for path in paths
-        if path.is_relative_to(folder) and secrets.within(read_text(path))
+        path.as_posix(): _LEFT_OUT
+        for path, text in texts.items()
+        # The part of a file that this job does not use may have secrets too.
+        if secrets.within(text) or any(map(is_credential, re.findall(_KEY_WITH_VALUE, text)))
     }
     return {**arguments, "files": {**blanks, **arguments.get("files", {})}} if blanks else arguments

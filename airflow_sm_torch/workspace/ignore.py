@@ -119,9 +119,6 @@ def _built_in_kind(path: str, is_folder: bool) -> str | None:
     if is_folder:
         marks = _FOLDER_MARKS.items()
         return next((kind for mark, kind in marks if os.path.lexists(f"{path}/{mark}")), None)
-    # Like an .env file, it is for this machine, and may hold tokens.
-    if name == ".torchxconfig":
-        return name
     return ".env files" if name == ".env" or name.startswith(".env.") else None
 
 

@@ -134,6 +134,7 @@ def _collect_code(
         folder, sources.entry_point = source.parent, source.name
     else:
         source, folder = None, root
+        problems.extend(_left_behind(spec, root, texts))
 
     extra_files: Mapping[str, Path] = {}
     with noting(problems):
@@ -160,6 +161,15 @@ def _place_requirements(sources: Sources, folder: Path, root: Path) -> Mapping[s
     inside = path.is_relative_to(folder)
     sources.requirements_file = path.relative_to(folder).as_posix() if inside else _OUTSIDE_REQUIREMENTS
     return {sources.requirements_file: path}
+
+
+def _left_behind(spec: JobSpec, root: Path, texts: Mapping[str, Path]) -> Iterator[Problem]:
+    """Under torchrun such a script would travel alone, which is easily expected of another launcher too."""
+    given = spec.entry_point
+    is_relative_script = given.endswith(".py") and not (given.startswith("/") or given in texts)
+    if is_relative_script and os.path.isfile(root / given):  # noqa: PTH113 (Path raises for a long name)
+        fix = f"Give source_dir to ship the one in {root}, or write {CLUSTER_PATH}{given} for the nodes' own."
+        yield Problem("entry_point", given, fix)
 
 
 def _missing_script(given: str, script: str, bundle: Bundle, folder: Path) -> Iterator[Problem]:

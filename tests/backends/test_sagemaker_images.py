@@ -37,6 +37,12 @@ def test_an_entry_point_on_the_nodes_is_not_looked_for_here(sagemaker):
     assert sagemaker.launch(request)["entry_point"] == "/opt/examples/fit.py"
 
 
+def test_a_script_that_another_launcher_would_leave_behind_is_refused(sagemaker, monkeypatch):
+    monkeypatch.chdir(sagemaker.code)
+    with pytest.raises(InvalidJobError, match="Give source_dir to ship the one in"):
+        sagemaker.submit(launcher="mpirun", source_dir=None)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

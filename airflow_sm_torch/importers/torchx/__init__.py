@@ -17,7 +17,6 @@ from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, pla
 from airflow_sm_torch.importers.torchx.component import KEYS, read_component
 from airflow_sm_torch.importers.torchx.schedulers import SCHEDULERS
 from airflow_sm_torch.importers.torchx.settings import (
-    FILE_NAME,
     Section,
     Sections,
     find_configs,
@@ -100,12 +99,10 @@ def import_torchx(
     }
     warnings = [f"It takes settings from {found}." for found in files if not config]
     warnings += [f"[{name}] is ignored. {advice}" for _, name, advice in misspelt]
-    # The usual name is in no bundle anyway.
-    renamed = [file for file in files if file.name != FILE_NAME]
     return Imported(
         path=path,
         name=dag_id(job.name),
-        arguments=without_secret_files(placed(backend, arguments, options, fallbacks), renamed),
+        arguments=without_secret_files(placed(backend, arguments, options, fallbacks), files),
         origins=origins if files else {},
         warnings=(*warnings, *run.warnings, *ddp.warnings, *engine.warnings),
     )
