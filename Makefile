@@ -12,7 +12,7 @@ AIRFLOW := PATH="$(BIN):$$PATH" \
 	AIRFLOW__SM_TORCH__DEPLOYMENT_ID="$$(cat .airflow/deployment_id)" \
 	AIRFLOW__SM_TORCH__REAPER_TARGETS="$${AIRFLOW__SM_TORCH__REAPER_TARGETS:-local://}"
 
-.PHONY: install demo ui test test-programs lint docs benchmarks
+.PHONY: install demo ui test test-all test-programs lint docs benchmarks
 
 install: .venv/installed
 
@@ -45,12 +45,13 @@ ui: .airflow/deployment_id
 
 # Tests on real Airflow processes wait a lot, so there are more workers than cores. Their many processes
 # would each compile this package anew where PYTHONDONTWRITEBYTECODE is set.
-test: test-programs .venv-newest/installed
+test: CHOSEN := -m "not thorough"
+test test-all: test-programs .venv-newest/installed
 	trap 'rm -f .venv*/lib/*/site-packages/rare_collections.pth' EXIT INT TERM; \
 	for site in .venv/lib/*/site-packages .venv-newest/lib/*/site-packages; do \
 		cp tests/support/rare_collections.pth $$site; done; \
 	PYTHONDONTWRITEBYTECODE= scripts/isolated.sh "$(BIN)/python" -m pytest \
-		--numprocesses 4 --dist loadgroup --no-loadscope-reorder $(TESTS)
+		--numprocesses 4 --dist loadgroup --no-loadscope-reorder $(CHOSEN) $(TESTS)
 
 test-programs: .venv/installed
 	scripts/install-test-programs.sh "$(CURDIR)/.tools"

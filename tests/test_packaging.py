@@ -43,7 +43,7 @@ def git_url_of(project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.mark.parametrize("requirement_for", [wheel_of, git_url_of])
+@pytest.mark.parametrize("requirement_for", [wheel_of, pytest.param(git_url_of, marks=pytest.mark.thorough)])
 def test_an_installed_copy_runs_the_local_example(project, tmp_path, requirement_for):
     home, environment = tmp_path / "home", tmp_path / "environment"
     venv.create(environment, symlinks=True)

@@ -21,8 +21,12 @@ def airflow(new_cluster, tmp_path_factory):  # noqa: F811
         yield cluster
 
 
-def test_a_killed_worker_reattaches_and_a_clear_gives_exactly_one_live_job(any_cluster, airflow):
-    backend, engine, given = any_cluster.backend, any_cluster.cluster, any_cluster.connection
+@pytest.mark.parametrize(
+    "backend", ["kubernetes", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("slurm", "ray"))]
+)
+def test_a_killed_worker_reattaches_and_a_clear_gives_exactly_one_live_job(backend, request, airflow):
+    any_cluster = request.getfixturevalue(f"{backend}_engine")
+    engine, given = any_cluster.cluster, any_cluster.connection
     airflow.api(
         "POST", "connections", json={**given, "connection_id": backend, "extra": json.dumps(given["extra"])}
     )

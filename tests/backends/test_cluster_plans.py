@@ -51,6 +51,14 @@ SETTINGS = {
         "source_dir": None,
     },
     "[`server`](server.md)": {"server": {"command": ["serve"], "ports": [8080]}},
+    "The other launchers, `node_setup`, `downloads`": {
+        "launcher": "mpirun",
+        "node_setup": ["true"],
+        "downloads": [{"url": "http://127.0.0.1:9/rows", "path": "rows"}],
+    },
+    "[`files`](bundle.md#files-given-as-text) at an absolute path outside a channel": {
+        "files": {"/etc/a": ""}
+    },
     "`max_restarts`": {"max_restarts": 2},
     "`macros`": {"macros": True},
     "An input at `cluster:///path`": {"inputs": {"rows": "cluster:///tmp/rows"}},

@@ -17,10 +17,15 @@ FAULTS = ("test_chaos_engine", "test_chaos_processes", "test_reaper")
 
 def pytest_generate_tests(metafunc):
     if "release" in metafunc.fixturenames:
-        releases = list(PROGRAMS) if metafunc.definition.get_closest_marker("core") else ["installed"]
+        core = metafunc.definition.get_closest_marker("core")
+        releases = list(PROGRAMS) if core else ["installed"]
+        marks = {"newest": [pytest.mark.thorough]} if core and not core.kwargs.get("always") else {}
         groups = {"installed": "faults"} if metafunc.definition.path.stem in FAULTS else {}
         values = [
-            pytest.param(name, marks=pytest.mark.xdist_group(f"airflow-{groups.get(name, name)}"))
+            pytest.param(
+                name,
+                marks=[pytest.mark.xdist_group(f"airflow-{groups.get(name, name)}"), *marks.get(name, ())],
+            )
             for name in releases
         ]
         metafunc.parametrize("release", values, indirect=True)

@@ -102,6 +102,7 @@ def test_quota_and_capacity_are_waited_for_with_no_retry(chaos):
     assert "This spends none of the task's retries" in task.log()
 
 
+@pytest.mark.thorough
 def test_two_deployments_in_one_account_leave_each_other_alone(chaos, new_cluster):
     ours = chaos.run("no_retry")
     job = ours.watched_job()

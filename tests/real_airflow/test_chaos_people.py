@@ -13,7 +13,7 @@ def is_stopped(job):
     return job.status == "Stopped"
 
 
-@pytest.mark.core
+@pytest.mark.core(always=True)
 @both_modes
 def test_clear_stops_the_job_and_awaits_its_release_before_the_next(chaos, deferrable):
     task = chaos.run("no_retry", deferrable=deferrable)
@@ -51,7 +51,7 @@ def test_clear_twice_in_a_second_gives_one_new_job(chaos):
     assert second.stop_calls == 0
 
 
-@pytest.mark.core
+@pytest.mark.core(always=True)
 def test_clear_after_a_success_trains_again(chaos):
     task = chaos.run("one_retry")
     task.job().complete()

@@ -36,7 +36,8 @@ def test_each_viewer_sees_the_live_jobs_of_their_dags_with_orphans_marked(airflo
     frame = page.frame_locator("iframe")
     rows = frame.locator("tbody tr")
     expect(rows.filter(has_text=job.name)).to_contain_text(re.compile(r"RUNNING.*1\s.\sml\.g5\.xlarge", re.S))
-    for words in (orphan.name, "Orphan its task is gone", "2 h 1 min", MARKUP):
+    # The job ages while a busy machine loads the page.
+    for words in (orphan.name, "Orphan its task is gone", re.compile("2 h [1-9] min"), MARKUP):
         expect(rows.first).to_contain_text(words)
     expect(rows).to_have_count(3)
     expect(frame.locator("tr.orphan")).to_have_count(1)

@@ -136,6 +136,7 @@ def test_new_data_is_trained_on_from_the_champion_and_only_a_better_model_is_pro
     assert len(double.transforms.jobs) == 2
 
 
+@pytest.mark.thorough
 def test_a_sweep_of_twenty_uploads_one_bundle_and_picks_the_best_with_two_failed(airflow):
     double = airflow.double
     double.mode, double.script = "scripted", Script(run_seconds=None)

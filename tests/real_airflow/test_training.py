@@ -31,7 +31,9 @@ def assert_four_ranks_learnt_together(log):
     assert losses[-1] < losses[0] / 5
 
 
-@pytest.mark.parametrize("isolated", [False, True], ids=["open", "isolated"])
+@pytest.mark.parametrize(
+    "isolated", [pytest.param(False, marks=pytest.mark.thorough), True], ids=["open", "isolated"]
+)
 def test_the_sagemaker_example_trains_on_two_hosts(airflow, isolated):
     double = airflow.double
     double.mode = "running"
@@ -60,6 +62,7 @@ def test_the_sagemaker_example_trains_on_two_hosts(airflow, isolated):
         assert accuracy_of(model.extractfile(member)) > 0.95
 
 
+@pytest.mark.thorough
 def test_the_local_example_trains_on_two_nodes(airflow):
     task = airflow.run("local_training")
     task.reaches("success", try_number=1, timeout=300)
