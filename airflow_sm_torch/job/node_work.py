@@ -1,4 +1,4 @@
-"""Arguments for work that is not a plain torchrun script: launchers, downloads and a server."""
+"""Arguments for work that is not a plain torchrun script: downloads and a server."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,6 @@ from airflow_sm_torch.job.fields import (
     matching,
 )
 
-LauncherName = Literal["torchrun", "plain", "mpirun", "mpi_script", "ray", "image"]
 _Port = Annotated[Count, Field(le=65535)]
 _Url = Annotated[Word, matching(r"(?i)(https?|ftp)://\S+", "Give an http, https or ftp URL.")]
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeGuard
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeGuard
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -29,7 +29,6 @@ from airflow_sm_torch.job.fields import (
     one_or_many,
 )
 from airflow_sm_torch.job.handle import JOB_NAME
-from airflow_sm_torch.job.node_work import Download, LauncherName, Server
 from airflow_sm_torch.job.owner import TAG_PREFIX
 
 DAY = 24 * 3600
@@ -76,6 +75,24 @@ _SecretReference = Annotated[
         "kubernetes://<secret>/<key> or file:///<path on the nodes>.",
     ),
 ]
+_Launcher = Literal["torchrun", "plain", "mpirun", "mpi_script", "ray", "image"]
+
+
+def _on_first_use(model: str) -> Any:
+    """Few tasks have these models, and every parse of a DAG would pay for building them."""
+
+    def validated(value: object) -> Any:
+        from airflow_sm_torch.job import node_work
+
+        return getattr(node_work, model).model_validate(value)
+
+    return Annotated[Any, AfterValidator(validated)]
+
+
+if TYPE_CHECKING:
+    from airflow_sm_torch.job.node_work import Download, Server
+else:
+    Download, Server = _on_first_use("Download"), _on_first_use("Server")
 
 
 def _as_range(value: object) -> object:
@@ -153,7 +170,7 @@ class JobSpec(Arguments):
         description='A script in `source_dir`, `"-m package.module"`, or another program; '
         "or `cluster://` and the path of one that the nodes have. Required, unless `launcher` is `image`.",
     )
-    launcher: LauncherName = Field("torchrun", description="[What starts it](runtime.md#launchers).")
+    launcher: _Launcher = Field("torchrun", description="[What starts it](runtime.md#launchers).")
     arguments: Annotated[list[Text], in_order] = Field(
         [], description="The script's arguments, one item each, unchanged."
     )

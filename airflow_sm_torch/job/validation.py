@@ -81,5 +81,9 @@ def _as_problem(model: type[BaseModel], detail: ErrorDetails, is_sensitive: IsSe
 
 
 def _nested_fields(model: type[BaseModel], name: str) -> Iterator[str]:
-    for member in get_args(model.model_fields[name].annotation):
+    from airflow_sm_torch.job.node_work import Download, Server
+
+    # JobSpec's annotations do not name these two.
+    late = {"downloads": Download, "server": Server}.get(name)
+    for member in (late, *get_args(model.model_fields[name].annotation)):
         yield from getattr(member, "model_fields", ())
