@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import time
 from typing import Any
@@ -25,6 +26,7 @@ def meet(
         "rank": rank,
         "slots": node.resources.processes,
         "machine": socket.gethostname(),
+        "mark": os.urandom(8).hex(),
         "root": str(node.layout.root),
     }
     if len(node.nodes.hosts) == 1:

@@ -29,6 +29,7 @@ _RANK = "OMPI_COMM_WORLD_RANK"
 _STAND_IN = "sm-torch-stand-in"
 # Where Kubeflow's MPIJob has it.
 _KUBEFLOW_HOSTFILE = Path("/etc/mpi/hostfile")
+_SHARED_MEMORY = Path("/dev/shm")
 _HOROVODRUN = """\
 for word; do case $word in -H*|--hosts*|-hostfile|--hostfile*|--host-d*) exec {real} "$@";; esac; done
 exec {real} --hostfile {hostfile} "$@"
@@ -71,12 +72,27 @@ class _Mpi(Crew):
         settings = mpi_settings.for_launch(self._hostfile)
         if not any(name.endswith(("_if_include", "_if_exclude")) for name in self._environment):
             settings.update(mpi_settings.for_loopback())
+        shares_machine = len({each["machine"] for each in members}) < len(members)
+        if not shares_machine:
+            settings.update(self._segments_apart())
         # Over the image's and the engine's, which are for another way of launching.
         self._environment = {**self._environment, **settings, **self._chosen(settings)}
         prepend_path(self._environment, "PATH", self._programs)
-        shares_machine = len({each["machine"] for each in members}) < len(members)
         self._errand_variables = mpi_settings.for_daemon(self._private, shares_machine=shares_machine)
         return super()._slots()
+
+    def _segments_apart(self) -> dict[str, str]:
+        """Open MPI names segments by host name and process id, which jobs in containers can have in common.
+
+        mpirun hands its settings to every rank, so the folder has the same name on all nodes.
+        """
+        folder = _SHARED_MEMORY / f"sm-torch-{self._members[0]['mark']}"
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError:
+            return {}
+        self._made.callback(shutil.rmtree, folder, ignore_errors=True)
+        return mpi_settings.for_segments(folder)
 
     def _chosen(self, settings: dict[str, str]) -> dict[str, str]:
         return {name: value for name, value in self._node.job.environment.items() if name in settings}

@@ -48,7 +48,10 @@ def for_loopback() -> dict[str, str]:
 
 def for_daemon(private: Path, *, shares_machine: bool) -> dict[str, str]:
     """Open MPI names its files by the machine, so nodes that share one each need a folder."""
-    names = ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"]
-    if shares_machine:
-        names += [f"OMPI_MCA_{part}_backing_directory" for part in ("btl_vader", "osc_sm", "osc_rdma")]
-    return dict.fromkeys(names, str(private))
+    own = dict.fromkeys(("OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"), str(private))
+    return {**own, **for_segments(private)} if shares_machine else own
+
+
+def for_segments(folder: Path) -> dict[str, str]:
+    """Where the ranks of a node keep the memory that they share."""
+    return {f"OMPI_MCA_{part}_backing_directory": str(folder) for part in ("btl_vader", "osc_sm", "osc_rdma")}

@@ -2,11 +2,13 @@
 
 import json
 import socket
+from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.runtime.cluster import needs, wait_until
+from tests.runtime.cluster import Cluster, needs, wait_until
 
 pytestmark = pytest.mark.usefixtures("mpirun")
 
@@ -29,6 +31,18 @@ REDUCE = """
         time.sleep(3 * world.rank)  # Longer than mpirun would allow.
         sys.stdout.write(f"saved {[world.rank, len(stops)]}\\n")
 """
+SEGMENTS = """
+    import json, re, sys
+    from mpi4py import MPI
+    MPI.COMM_WORLD.barrier()
+    paths = re.findall(r"/\\S*(?:vader|sm)_segment\\S*", open("/proc/self/maps").read())
+    sys.stdout.write(f"maps {json.dumps(paths)}\\n")
+"""
+# Its own process ids and host name, and the machine's /dev/shm, as under --ipc=host.
+CONTAINER = (
+    *("bwrap", "--dev-bind", "/", "/", "--die-with-parent"),
+    *("--unshare-pid", "--proc", "/proc", "--unshare-uts", "--hostname"),
+)
 
 
 @pytest.fixture
@@ -79,6 +93,35 @@ def test_a_lone_node_may_be_called_localhost(cluster):
     )
 
     assert node.ends_with(0).script_lines == ["here", "here"]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "machines"), [("mpirun", ["box"]), ("mpi_script", ["box"]), ("mpirun", ["algo-1", "algo-2"])]
+)
+def test_jobs_in_like_containers_share_no_memory(tmp_path, launcher, machines):
+    hosts = [f"algo-{number}" for number in range(1, len(machines) + 1)]
+    job = {"entry_point": "train.py" if launcher == "mpirun" else "run.sh", "processes_per_instance": 2}
+
+    def segments_of_a_job(folder):
+        folder.mkdir()
+        with closing(Cluster(folder)) as cluster:
+            cluster.write("train.py", SEGMENTS)
+            cluster.write("run.sh", "mpirun -np 2 python train.py")
+            nodes = [
+                cluster.start(host, hosts, prefix=[*CONTAINER, machine], launcher=launcher, **job)
+                for host, machine in zip(hosts, machines, strict=True)
+            ]
+            return {
+                path for paths in all_printed([node.ends_with(0) for node in nodes], "maps") for path in paths
+            }
+
+    first, second = segments_of_a_job(tmp_path / "first"), segments_of_a_job(tmp_path / "second")
+
+    assert len(first) == len(second) == 2 * len(hosts)
+    for path in map(Path, first):
+        assert path.is_relative_to("/dev/shm")
+        assert not path.parent.exists()
+    assert not first & second
 
 
 def test_a_remote_rank_that_raises_is_the_cause_though_it_hangs_in_finalize(start):
