@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -18,22 +17,17 @@ import time
 from pathlib import Path
 
 from airflow_sm_torch.runtime.archive import build_zipapp
+from airflow_sm_torch.runtime.ports import free_ports
 
 TARGET_RATIO = 1.25
 FIRST_LINE = "first line"
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def bare_command(root: Path, processes: int) -> list[str]:
     return [
         *(sys.executable, "-m", "torch.distributed.run"),
         *("--nnodes=1", f"--nproc_per_node={processes}"),
-        *("--master_addr=127.0.0.1", f"--master_port={free_port()}"),
+        *("--master_addr=127.0.0.1", f"--master_port={free_ports(1)[0]}"),
         str(root / "train.py"),
     ]
 
@@ -53,7 +47,7 @@ def runtime_command(root: Path, processes: int) -> list[str]:
         "checkpoint_dir": "checkpoints",
         "processes_per_instance": processes,
         "master_address": "127.0.0.1",
-        "master_port": free_port(),
+        "master_port": free_ports(1)[0],
     }
     (root / "job.json").write_text(json.dumps(job))
     (root / "runtime.pyz").write_bytes(build_zipapp())

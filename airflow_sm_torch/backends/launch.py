@@ -16,6 +16,7 @@ from airflow_sm_torch.backends.servers import address_variables, client_job, lif
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.secrets import is_secret
 from airflow_sm_torch.runtime.archive import build_zipapp
+from airflow_sm_torch.runtime.ports import JOB_PORTS
 
 JOB_FILE = "job.json"
 RUNTIME_FILE = "runtime.pyz"
@@ -92,12 +93,12 @@ def launch_document(
 
 
 def master_port(name: str) -> int:
-    """Below the ephemeral range, and unlike that of another job on the node, or in a warm pool."""
-    return 20000 + zlib.crc32(name.encode()) % 10000
+    """Unlike that of another job on the node, or in a warm pool."""
+    return JOB_PORTS[zlib.crc32(name.encode()) % len(JOB_PORTS)]
 
 
 def lifeline_port(name: str) -> int:
-    return master_port(name) - 10000
+    return master_port(name) - len(JOB_PORTS)
 
 
 def shown_hyperparameters(job: Job[Any]) -> dict[str, str]:

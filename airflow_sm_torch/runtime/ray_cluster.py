@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import socket
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 from .console import Console
 from .crew import Crew
-from .errands import Reply
 from .errors import SetupError
 from .launcher import Prepared
 from .nodes import ADDRESS_VARIABLE
 from .peers import derived
+from .ports import free_ports
 from .processes import Children
 from .stand_in import Slot
 
@@ -21,6 +20,9 @@ _START = (
     'exec "$SM_TORCH_PYTHON" -m ray.scripts.scripts start --node-ip-address="$SM_TORCH_NODE_ADDRESS" '
     "--disable-usage-stats --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0"
 )
+# A node gives its agent a fixed 15 seconds to start. Off a slow disk, only a later try finds it cached.
+_TOO_SLOW = "timed out during startup"
+_MOST_TRIES = 3
 
 
 class RayCluster(Crew):
@@ -45,32 +47,42 @@ class RayCluster(Crew):
         self._environment = {**defaults, **self._environment, **own}
         self._errand_variables = {"SM_TORCH_PYTHON": self._node.python, ADDRESS_VARIABLE: address}
         if self._is_leader:
-            with socket.create_server(("", 0)) as probe:
-                port = probe.getsockname()[1]
-            head = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-            self._start_on([0], f"--head --port={port} --include-dashboard=false")
-            self._start_on(self._peers, f"--address='{head}'")
-            self._environment["RAY_ADDRESS"] = head
+            heads: list[str] = []
+
+            def as_head() -> str:
+                # A new port for each try: what is left of the last still holds its own.
+                (port,) = free_ports(1, but=[self._node.job.master_port])
+                heads.append(f"[{address}]:{port}" if ":" in address else f"{address}:{port}")
+                return f"--head --port={port} --include-dashboard=false"
+
+            self._start_on([0], as_head)
+            self._start_on(self._peers, lambda: f"--address='{heads[-1]}'")
+            if not self.has_failed:
+                self._environment["RAY_ADDRESS"] = heads[-1]
         return super()._slots()
 
-    def _start_on(self, ranks: Iterable[int], options: str) -> None:
+    def _start_on(self, ranks: Iterable[int], options: Callable[[], str]) -> None:
         """Block until those nodes are in the cluster, which is when `ray start` ends."""
         waiting = set(() if self.has_failed else ranks)
 
-        def reply_for(rank: int) -> Reply:
+        def start(rank: int, tries_left: int) -> None:
             said: list[str] = []
 
             def reply(kind: str, **fields: Any) -> None:
                 if kind == "output":
                     said.append(fields["text"])
-                elif fields["code"]:
-                    output, host = "".join(said).strip(), self._node.nodes.hosts[rank]
-                    raise SetupError(f"Ray did not start on {host}: {output.rpartition(chr(10))[2]}", output)
-                else:
+                elif not fields["code"]:
                     waiting.remove(rank)
+                else:
+                    output, host = "".join(said).strip(), self._node.nodes.hosts[rank]
+                    if not (tries_left and _TOO_SLOW in output):
+                        summary = f"Ray did not start on {host}: {output.rpartition(chr(10))[2]}"
+                        raise SetupError(summary, output)
+                    self._console.warning(f"Ray timed out as it started on {host}: trying again.")
+                    start(rank, tries_left - 1)
 
-            return reply
+            self._order(rank, f"{_START} {options()}", reply)
 
         for rank in sorted(waiting):
-            self._order(rank, f"{_START} {options}", reply_for(rank))
+            start(rank, _MOST_TRIES - 1)
         self._wait_until(lambda: not waiting)

@@ -21,6 +21,7 @@ import pytest
 from airflow_sm_torch.runtime import messages
 from airflow_sm_torch.runtime.archive import build_zipapp
 from tests.support.clusters.daemons import NODE_PATH
+from tests.support.waiting import free_port
 
 PATIENCE_SECONDS = 180
 # torch's store looks up the name of ::ffff:127.0.0.1, which hosts files lack. This keeps glibc off DNS.
@@ -46,12 +47,6 @@ def needs(program: str) -> None:
     """Open MPI and Ray listen on every interface, so they run only in a network of the tests' own."""
     if not (os.environ.get("SM_TORCH_ISOLATED") and shutil.which(program, path=NODE_PATH)):
         pytest.skip(f"it needs {program}, and the network namespace of scripts/isolated.sh")
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Node:

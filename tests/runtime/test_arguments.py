@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, example, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.runtime.cluster import free_port
+from tests.support.waiting import free_port
 
 PRINT_ARGUMENTS = "import json, sys; print('argv', json.dumps(sys.argv[1:]))"
 AWKWARD = ["", "--", "--m", "-m", "--nnodes=9", "--help", "${local_rank}", "$$", "a\nb", "'\"\\", "*", "é雪"]

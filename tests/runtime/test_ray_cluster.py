@@ -1,4 +1,6 @@
-from tests.runtime.cluster import needs
+import pytest
+
+from tests.runtime.cluster import PATIENCE_SECONDS, needs
 
 SURVEY = """
     import json, os, ray
@@ -13,11 +15,18 @@ SURVEY = """
     calls = [where.options(scheduling_strategy=On(node["NodeID"], False)).remote() for node in ray.nodes()]
     print("hosts", json.dumps(sorted(ray.get(calls))))
 """
+AGENT_HANGS_ONCE = """
+    import pathlib, sys, time
+    mark = pathlib.Path(__file__).with_name("has-hung")
+    if any(word.endswith("dashboard/agent.py") for word in sys.orig_argv[:3]) and not mark.exists():
+        mark.touch()
+        time.sleep(20)
+"""
 SMALL = {
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "80000000",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    "RAY_raylet_start_wait_time_s": "120",
+    "RAY_raylet_start_wait_time_s": "45",
 }
 
 
@@ -28,6 +37,24 @@ def test_the_command_runs_once_on_a_cluster_of_all_nodes(cluster):
     nodes = cluster.start_all(2, launcher="ray", environment=SMALL)
 
     assert [node.ends_with(0).printed("hosts") for node in nodes] == [[["algo-1!", "algo-2!"]], []]
+    assert cluster.survivors() == []
+
+
+@pytest.mark.thorough
+def test_nodes_whose_agents_start_too_slowly_are_tried_again(cluster):
+    needs("ray")
+    cluster.write("train.py", SURVEY)
+    cluster.write("sibling.py", "MARK = '!'")
+    cluster.write("sitecustomize.py", AGENT_HANGS_ONCE)
+    first, second = cluster.start_all(
+        2, launcher="ray", environment=SMALL | {"RAY_raylet_start_wait_time_s": "20"}
+    )
+    first.process.wait(3 * PATIENCE_SECONDS)
+
+    assert first.ends_with(0).printed("hosts") == [["algo-1!", "algo-2!"]]
+    assert second.ends_with(0).printed("hosts") == []
+    for host in ("algo-1", "algo-2"):
+        assert f"Ray timed out as it started on {host}: trying again." in first.log
     assert cluster.survivors() == []
 
 

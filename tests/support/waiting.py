@@ -1,5 +1,14 @@
-import socket
+import itertools
+import os
+import random
 import time
+
+from airflow_sm_torch.runtime.ports import JOB_PORTS, is_free
+
+# Between the jobs' ports and the kernel's, and apart for each worker: a daemon binds its port seconds later.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OWN_PORTS = range(JOB_PORTS.stop + _WORKER % 8, 32768, 8)
+_NEXT_PORTS = itertools.cycle(random.sample(_OWN_PORTS, len(_OWN_PORTS)))
 
 
 def until(condition, what="the condition", timeout=120, every=0.1):
@@ -12,5 +21,4 @@ def until(condition, what="the condition", timeout=120, every=0.1):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return next(filter(is_free, _NEXT_PORTS))

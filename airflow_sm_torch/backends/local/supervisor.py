@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-import socket
 import sys
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ from airflow_sm_torch.backends.local.folder import FORMAT_VERSION, JobFolder, re
 from airflow_sm_torch.backends.local.node import Node
 from airflow_sm_torch.runtime import tally
 from airflow_sm_torch.runtime.devices import gpu_ids
+from airflow_sm_torch.runtime.ports import free_ports
 
 _TICK_SECONDS = 0.1
 # What the other nodes get once one has failed: their work is lost anyway.
@@ -53,8 +53,7 @@ class Supervisor:
         # A container sees only the folders that are there when it starts.
         for output in ("model", "output", *(["checkpoints"] if "container" in request else [])):
             Path(request[output]).mkdir(parents=True, exist_ok=True)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        (port,) = free_ports(1)
         launch = read_json(self._folder.launch_file)
         gpus = gpu_ids({**os.environ, **launch["environment"]})
         if gpus:

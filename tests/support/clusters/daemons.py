@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -69,6 +69,20 @@ class Daemons:
                 stderr=log,
                 start_new_session=True,
             )
+
+    @contextmanager
+    def favoured(self, name):
+        """Puts a daemon's session before the others, where the kernel shares the cores out by session."""
+
+        def set_niceness(value):
+            with suppress(OSError):
+                Path(f"/proc/{self.processes[name].pid}/autogroup").write_text(str(value))
+
+        set_niceness(-15)
+        try:
+            yield
+        finally:
+            set_niceness(0)
 
     def kill(self, name):
         process = self.processes.pop(name)

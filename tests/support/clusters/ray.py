@@ -10,6 +10,7 @@ from tests.support.clusters.daemons import Daemons, Relay
 from tests.support.waiting import free_port, until
 
 _SMALL = ("--block", "--object-store-memory=80000000", "--disable-usage-stats")
+_RESOURCES = ("--num-cpus=4", '--resources={"machine": 1}')
 
 
 class RayCluster(Daemons):
@@ -26,12 +27,13 @@ class RayCluster(Daemons):
             "RAY_enable_metrics_collection": "0",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "1000",
-            "RAY_raylet_start_wait_time_s": "120",
+            "RAY_raylet_start_wait_time_s": "45",
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "150",
+            "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "150",
         }
         places = (f"--port={self._gcs}", f"--dashboard-port={self.port}", f"--temp-dir={self._scratch}")
-        self.spawn("head", "ray", "start", "--head", *places, *self._node_options())
+        self._start_node("head", "--head", *places)
         self.relay = Relay(self.port)
-        self._await_nodes(1)
         until(
             lambda: (
                 "/raylet.out" in str(self._answer("/api/v0/logs?node_ip=127.0.0.1&glob=*")).replace("'", "/")
@@ -43,25 +45,25 @@ class RayCluster(Daemons):
         super().__exit__()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _node_options(self):
-        return (
-            *_SMALL,
-            "--num-cpus=4",
-            '--resources={"machine": 1}',
-            f"--dashboard-agent-listen-port={free_port()}",
-        )
-
     def add_node(self, name):
-        self.spawn(name, "ray", "start", f"--address=127.0.0.1:{self._gcs}", *self._node_options())
-        self._await_nodes(len(self.processes))
+        self._start_node(name, f"--address=127.0.0.1:{self._gcs}")
 
-    def _await_nodes(self, count):
-        until(
-            lambda: str(self._answer("/api/v0/nodes")).count("'ALIVE'") == count,
-            "Ray's nodes",
-            timeout=240,
-            every=0.5,
-        )
+    def _start_node(self, name, *options):
+        """Ray gives a node's agent a fixed 15 seconds to start, which the other tests can starve it of."""
+
+        def has_joined_or_ended():
+            alive = str(self._answer("/api/v0/nodes")).count("'ALIVE'")
+            return alive == len(self.processes) or self.processes[name].poll() is not None
+
+        for _ in range(3):
+            agent = f"--dashboard-agent-listen-port={free_port()}"
+            self.spawn(name, "ray", "start", *options, *_SMALL, *_RESOURCES, agent)
+            with self.favoured(name):
+                until(has_joined_or_ended, "Ray's nodes", timeout=240, every=0.5)
+            if self.processes[name].poll() is None:
+                return
+            self.kill(name)
+        raise AssertionError(f"Ray did not start: {(self.folder / f'{name}.log').read_text()[-3000:]}")
 
     def _answer(self, path, method="GET"):
         with suppress(httpx.TransportError, ValueError):
