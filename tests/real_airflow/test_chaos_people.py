@@ -40,8 +40,10 @@ def test_clear_stops_the_job_and_awaits_its_release_before_the_next(chaos, defer
 def test_clear_twice_in_a_second_gives_one_new_job(chaos):
     task = chaos.run("no_retry")
     first = task.watched_job()
-    task.clear()
-    task.clear()
+    # Airflow itself fails a try that is cleared on its way to a worker, so none is queued in between.
+    with chaos.paused(task.dag_id):
+        task.clear()
+        task.clear()
 
     second = task.watched_job(2)
     assert is_stopped(first)

@@ -9,27 +9,19 @@ from tests.support.waiting import until
 @pytest.fixture
 def scheduling(airflow):
     """The shared scheduler starts no run by itself. This one does, of the descriptor's DAG alone."""
-
-    def pause(dag_ids, is_paused):
-        for dag_id in dag_ids:
-            airflow.api("PATCH", f"dags/{dag_id}", json={"is_paused": is_paused})
-
     active = airflow.api("GET", "dags", params={"paused": False, "limit": 100})["dags"]
     others = [dag["dag_id"] for dag in active if dag["timetable_summary"]]
     assert "sm_torch_reaper" in others
-    pause(others, True)
-    pause(["every_minute"], False)
-    airflow.kill("scheduler")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(airflow.environment, "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE", "true")
-        airflow.start("scheduler")
-    yield airflow
-    pause(["every_minute"], True)
-    airflow.kill("scheduler")
-    airflow.runs += [
-        f"dags/every_minute/dagRuns/{run['dag_run_id']}".replace("+", "%2B") for run in runs(airflow)
-    ]
-    pause(others, False)
+    with airflow.paused(*others), airflow.paused("every_minute", is_paused=False):
+        airflow.kill("scheduler")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(airflow.environment, "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE", "true")
+            airflow.start("scheduler")
+        yield airflow
+        airflow.kill("scheduler")
+        airflow.runs += [
+            f"dags/every_minute/dagRuns/{run['dag_run_id']}".replace("+", "%2B") for run in runs(airflow)
+        ]
 
 
 def runs(airflow):

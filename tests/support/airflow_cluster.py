@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -209,6 +209,20 @@ class Cluster:
         )
         self.runs.append(f"dags/{dag_id}/dagRuns/{run_id}")
         return TaskInstance(self, dag_id, run_id, task_id)
+
+    @contextmanager
+    def paused(self, *dag_ids, is_paused=True):
+        """Pauses these DAGs, or unpauses them, until the block ends."""
+
+        def switch(value):
+            for dag_id in dag_ids:
+                self.api("PATCH", f"dags/{dag_id}", json={"is_paused": value})
+
+        switch(is_paused)
+        try:
+            yield
+        finally:
+            switch(not is_paused)
 
     def end_runs(self):
         """So that a test that has failed does not disturb the next."""
