@@ -18,7 +18,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from airflow_sm_torch.runtime.processes import adopt_orphans
+from airflow_sm_torch.runtime.process.children import adopt_orphans
 
 TARGET_RATIO = 10
 MOST_MEMORY_GROWTH = 1.25

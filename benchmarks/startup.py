@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from airflow_sm_torch.runtime.archive import build_zipapp
-from airflow_sm_torch.runtime.ports import free_ports
+from airflow_sm_torch.runtime.process.ports import free_ports
 
 TARGET_RATIO = 1.25
 FIRST_LINE = "first line"

@@ -16,7 +16,7 @@ from airflow_sm_torch.backends.servers import address_variables, client_job, lif
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.secrets import HOLD_NO_SECRET, is_secret
 from airflow_sm_torch.runtime.archive import build_zipapp
-from airflow_sm_torch.runtime.ports import JOB_PORTS
+from airflow_sm_torch.runtime.process.ports import JOB_PORTS
 
 JOB_FILE = "job.json"
 RUNTIME_FILE = "runtime.pyz"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from airflow_sm_torch.backends.base import LogPage
-from airflow_sm_torch.runtime.masking import Masker
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 
 def masked(page: LogPage, masker: Masker | None) -> LogPage:

@@ -63,7 +63,8 @@ def base_url() -> str:
 
 def is_sensitive(key: str) -> bool:
     """Airflow's own list takes a tokenizer for a token, so only the words that were added to it count."""
-    from airflow_sm_torch.runtime.credential_names import names_credential  # Not for each parse of a DAG.
+    # Not for each parse of a DAG.
+    from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
     added = str(conf.get("core", "sensitive_var_conn_names", fallback="")).lower().split(",")
     name = re.sub(r"\W+", "_", key.lower())

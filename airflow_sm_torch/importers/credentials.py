@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_sm_torch.importers.reading import read_text
 from airflow_sm_torch.job.secrets import Secrets
-from airflow_sm_torch.runtime.credential_names import names_credential
+from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
 _LEFT_OUT = "# Left out of the bundle, since it holds a secret.\n"
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.secrets import masked_by_key
-from airflow_sm_torch.runtime.credential_names import names_credential
+from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
 
 class Fallbacks(NamedTuple):

@@ -10,9 +10,15 @@ from typing import Any
 
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import DEEPEST_NESTING, Arguments
-from airflow_sm_torch.runtime.credential_names import IsSensitive, is_secret
-from airflow_sm_torch.runtime.credentials import SHORTEST_SECRET, find, replaced, secret_values, texts_in
-from airflow_sm_torch.runtime.masking import Masker
+from airflow_sm_torch.runtime.secrets.credential_names import IsSensitive, is_secret
+from airflow_sm_torch.runtime.secrets.credentials import (
+    SHORTEST_SECRET,
+    find,
+    replaced,
+    secret_values,
+    texts_in,
+)
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 __all__ = ["MASK", "IsSensitive", "Secrets", "is_secret", "masked_by_key", "secret_values"]
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from airflow_sm_torch.job.states import FailureClass
-from airflow_sm_torch.runtime.diagnosis import diagnose
+from airflow_sm_torch.runtime.reporting.diagnosis import diagnose
 
 
 class Diagnosis(BaseModel):

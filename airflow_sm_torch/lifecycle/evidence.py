@@ -11,8 +11,8 @@ from airflow_sm_torch.job.errors import EngineError
 from airflow_sm_torch.job.states import JobState, JobStatus
 from airflow_sm_torch.lifecycle.diagnosis import Diagnosis, diagnosis_in
 from airflow_sm_torch.lifecycle.log_reader import TAIL_LINES, Call, Expected, latest_attempt, shown
-from airflow_sm_torch.runtime import messages
-from airflow_sm_torch.runtime.first_failure import as_text, first_failure
+from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.reporting.first_failure import as_text, first_failure
 
 _LAST_LINES = 15
 _LONGEST_LAST_LINE = 500

@@ -10,7 +10,8 @@ from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError
 from airflow_sm_torch.job.states import TRAINING, JobState, JobStatus
 from airflow_sm_torch.lifecycle.log_reader import TAIL_LINES, Expected, latest_attempt
 from airflow_sm_torch.lifecycle.series import StreamMetrics, last_values, unmasked_pages
-from airflow_sm_torch.runtime import messages, tally
+from airflow_sm_torch.runtime.metrics import tally
+from airflow_sm_torch.runtime.reporting import messages
 
 _POLL_SECONDS = 1
 # The wait for late lines is kept in proportion to the job.

@@ -15,8 +15,8 @@ from airflow_sm_torch.job.owner import FINGERPRINT_TAG, SETTINGS_TAG
 from airflow_sm_torch.job.secrets import MASK
 from airflow_sm_torch.job.spec import is_s3, location
 from airflow_sm_torch.lifecycle.code_hash import code_hash
-from airflow_sm_torch.runtime.credential_names import is_doubtful, is_unguessable
-from airflow_sm_torch.runtime.credentials import Found, find, replaced, texts_in
+from airflow_sm_torch.runtime.secrets.credential_names import is_doubtful, is_unguessable
+from airflow_sm_torch.runtime.secrets.credentials import Found, find, replaced, texts_in
 
 # Gives the digest of the objects under an S3 URI.
 DigestOf = Callable[[str], str]

@@ -13,7 +13,7 @@ from typing import Any
 from airflow_sm_torch.backends.base import Backend, LogLine, LogStream
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.lifecycle.patience import persistently
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.terminal import without_colours
 
 

@@ -13,7 +13,7 @@ from airflow_sm_torch.job.errors import EngineError, ThrottledError
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import TRAINING, JobStatus
 from airflow_sm_torch.lifecycle.surroundings import Log
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.terminal import as_seen
 
 Answer = TypeVar("Answer")

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from airflow_sm_torch.job.errors import EngineError
-from airflow_sm_torch.runtime.metrics import MetricReader, Point, redraws
+from airflow_sm_torch.runtime.metrics.reader import MetricReader, Point, redraws
 
 _LINES_AT_ONCE = 2000
 _PATIENCE_SECONDS = 300

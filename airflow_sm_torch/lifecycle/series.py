@@ -11,8 +11,9 @@ from airflow_sm_torch.backends.base import Backend, LogLine, LogStream
 from airflow_sm_torch.lifecycle.log_query import streams_of
 from airflow_sm_torch.lifecycle.matching import Matcher
 from airflow_sm_torch.lifecycle.patience import persistently
-from airflow_sm_torch.runtime import messages, tally
-from airflow_sm_torch.runtime.points import pieces_of
+from airflow_sm_torch.runtime.metrics import tally
+from airflow_sm_torch.runtime.metrics.points import pieces_of
+from airflow_sm_torch.runtime.reporting import messages
 
 
 class _Sample(NamedTuple):

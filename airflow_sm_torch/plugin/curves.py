@@ -16,8 +16,8 @@ from airflow_sm_torch.lifecycle.log_reader import Call, latest_attempt
 from airflow_sm_torch.lifecycle.series import Sample, StreamMetrics, last_values
 from airflow_sm_torch.plugin.engines import FRESH_SECONDS, stream_labels
 from airflow_sm_torch.plugin.log_pages import read_on
-from airflow_sm_torch.runtime.metrics import STEP
-from airflow_sm_torch.runtime.tally import SERVER_RANK
+from airflow_sm_torch.runtime.metrics.reader import STEP
+from airflow_sm_torch.runtime.metrics.tally import SERVER_RANK
 
 MOST_METRICS = 40
 MOST_CURVES_PER_METRIC = 4

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from airflow_sm_torch.backends.base import LogLine
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.terminal import without_colours
 
 # How far a bar has come: 21%, 42/200 or 42it; failing those, its first number.

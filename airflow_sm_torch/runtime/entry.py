@@ -17,16 +17,16 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 def main() -> None:
     if sys.argv[1:2] == [STAND_IN_ARGUMENT]:
-        from .stand_in import stand_in
+        from .launchers.rank_proxy import stand_in
 
         stand_in(*sys.argv[2:])
         return
     if sys.argv[1:2] == [RSH_ARGUMENT]:
-        from .rsh import rsh
+        from .launchers.rsh import rsh
 
         sys.exit(rsh(sys.argv[2], sys.argv[3:]))
     if sys.argv[1:2] == [HANDOVER_ARGUMENT]:
-        from .handover import hand_over
+        from .data.handover import hand_over
 
         hand_over(*map(Path, sys.argv[2:]))
         return
@@ -39,14 +39,14 @@ def main() -> None:
     job_file = sys.argv[-1]
     document = {} if is_alone else _peek(job_file)
     if "serves" in document:
-        from .serving_keeper import Keeper
+        from .server.manager import Keeper
 
         sys.exit(Keeper(Path(job_file), document).run())
     if "server" in document:
-        from .serving import Client
+        from .server.client import Client
 
         sys.exit(Client(Path(job_file), document).run())
-    from .guard import run_guarded
+    from .supervision.guard import run_guarded
 
     sys.exit(run_guarded(job_file))
 

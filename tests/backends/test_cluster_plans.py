@@ -17,8 +17,8 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 from airflow_sm_torch import RayTorchHook, TorchJobOperator
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
-from airflow_sm_torch.runtime.cluster import expand_hosts
-from airflow_sm_torch.runtime.instances import HARDWARE, RETIRED_GPUS
+from airflow_sm_torch.runtime.setup.cluster import expand_hosts
+from airflow_sm_torch.runtime.setup.instances import HARDWARE, RETIRED_GPUS
 from tests.backends.test_clusters import AWKWARD
 from tests.support.tasks import IMAGE, ROLE, Task
 from tests.workspace.trees import make_tree

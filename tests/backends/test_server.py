@@ -7,7 +7,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, JobState, TorchJobOperator
-from airflow_sm_torch.runtime.serving_probe import accepts
+from airflow_sm_torch.runtime.server.readiness import accepts
 from tests.backends.engines import failure_of, on_clusters
 from tests.support.tasks import IMAGE, Task
 from tests.support.waiting import free_port, until

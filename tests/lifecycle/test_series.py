@@ -4,8 +4,8 @@ import pytest
 
 from airflow_sm_torch.backends.base import LogLine
 from airflow_sm_torch.lifecycle.series import StreamMetrics
-from airflow_sm_torch.runtime import messages
-from airflow_sm_torch.runtime.metrics import MetricReader, redraws
+from airflow_sm_torch.runtime.metrics.reader import MetricReader, redraws
+from airflow_sm_torch.runtime.reporting import messages
 
 LINE = '{"metrics": {"loss": 0.5}, "step": 7}'
 LOSS = {"loss": r"loss=(\S+)"}

@@ -7,7 +7,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout, Tas
 
 from airflow_sm_torch.job.errors import JobFailedError, KilledError, SmTorchError
 from airflow_sm_torch.job.owner import DETACHED_TAG
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 from tests.conftest import aws_connection
 from tests.operators.rig import XCOMS, XCOMS_OF_SUCCESS, deferred_or_not, in_background
 from tests.support.sagemaker_double import Script

@@ -19,7 +19,8 @@ from airflow_sm_torch.decorators.runner import RESULT_FILE
 from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.record import RECORD_KEY
-from airflow_sm_torch.runtime import messages, tally
+from airflow_sm_torch.runtime.metrics import tally
+from airflow_sm_torch.runtime.reporting import messages
 from tests.backends.sagemaker_tasks import BUCKET, SageMakerTasks, packed
 from tests.decorators.dag_files import called
 from tests.importers.test_hyperpod import COLLECTION

@@ -5,7 +5,8 @@ import pytest
 from airflow_sm_torch import LocalTorchHook, SageMakerTorchHook, TorchJobOperator, TorchJobSensor
 from airflow_sm_torch.cli import main
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
-from airflow_sm_torch.runtime import messages, tally
+from airflow_sm_torch.runtime.metrics import tally
+from airflow_sm_torch.runtime.reporting import messages
 from tests.operators.rig import deferred_or_not, in_background
 from tests.support.sagemaker_double import Script
 from tests.support.tasks import Task

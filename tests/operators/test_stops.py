@@ -15,7 +15,7 @@ from airflow_sm_torch.cli import main
 from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.stops import STOP_TAG, Stop, StopCause
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 from tests.operators.rig import in_background
 from tests.operators.test_finishing import ONE_TRY, time_out
 from tests.support.sagemaker_double import Script

@@ -12,7 +12,7 @@ from airflow_sm_torch.plugin.curves import (
     Curve,
     Curves,
 )
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 
 
 class Logs:

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from airflow_sm_torch.hooks.tasks import identity_of
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 from tests.real_airflow.browsing import cause, chart, log_in, photograph, visits  # noqa: F401
 from tests.support.endings import last_line, save_model
 from tests.support.waiting import until

@@ -18,8 +18,8 @@ from typing import Any
 import psutil
 import pytest
 
-from airflow_sm_torch.runtime import messages
 from airflow_sm_torch.runtime.archive import build_zipapp
+from airflow_sm_torch.runtime.reporting import messages
 from tests.support.clusters.daemons import NODE_PATH
 from tests.support.waiting import free_port
 

@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from airflow_sm_torch.runtime.bundle import unpack
+from airflow_sm_torch.runtime.data.unpacking import unpack
 from airflow_sm_torch.runtime.errors import SetupError
 
 

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from airflow_sm_torch.runtime.failure import describe_exception, describe_exit
+from airflow_sm_torch.runtime.reporting.failure import describe_exception, describe_exit
 from tests.runtime.cluster import bubblewrap, wait_until
 
 

@@ -3,11 +3,11 @@ import tarfile
 
 import pytest
 
-from airflow_sm_torch.runtime.channels import Channels
-from airflow_sm_torch.runtime.console import Console
+from airflow_sm_torch.runtime.data.channels import Channels
 from airflow_sm_torch.runtime.errors import SetupError
 from airflow_sm_torch.runtime.job import load_job
 from airflow_sm_torch.runtime.layout import Layout
+from airflow_sm_torch.runtime.process.console import Console
 from tests.runtime.test_bundle import pack
 
 WEIGHTS = [("./weights/model.pt", tarfile.REGTYPE, "")]

@@ -7,8 +7,8 @@ import pytest
 
 from airflow_sm_torch import FailureClass
 from airflow_sm_torch.lifecycle.diagnosis import diagnosis_of
-from airflow_sm_torch.runtime.diagnosis import diagnose
-from airflow_sm_torch.runtime.failure import describe_exception, describe_exit
+from airflow_sm_torch.runtime.reporting.diagnosis import diagnose
+from airflow_sm_torch.runtime.reporting.failure import describe_exception, describe_exit
 
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
 

@@ -7,10 +7,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from airflow_sm_torch.runtime.console import Console
-from airflow_sm_torch.runtime.downloads import placed
+from airflow_sm_torch.runtime.data.downloads import placed
+from airflow_sm_torch.runtime.data.links import store_name
 from airflow_sm_torch.runtime.errors import SetupError
-from airflow_sm_torch.runtime.links import store_name
+from airflow_sm_torch.runtime.process.console import Console
 from tests.runtime.cluster import wait_until
 from tests.workspace.trees import make_tree
 

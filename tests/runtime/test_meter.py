@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from airflow_sm_torch.backends.base import LogLine
 from airflow_sm_torch.lifecycle.series import StreamMetrics, last_values
-from airflow_sm_torch.runtime import messages, tally
-from airflow_sm_torch.runtime.console import Console
-from airflow_sm_torch.runtime.masking import Masker
-from airflow_sm_torch.runtime.meter import LINES_READ, LINES_SKIMMED, Meter
-from airflow_sm_torch.runtime.output import Output
-from airflow_sm_torch.runtime.points import POINTS_AT_ONCE
+from airflow_sm_torch.runtime.metrics import tally
+from airflow_sm_torch.runtime.metrics.collector import LINES_READ, LINES_SKIMMED, Meter
+from airflow_sm_torch.runtime.metrics.points import POINTS_AT_ONCE
+from airflow_sm_torch.runtime.process.console import Console
+from airflow_sm_torch.runtime.process.output import Output
+from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 LOSS = {"loss": r"loss=(\S+)"}
 SLOW = {"loss": r"(?:\w+\s*)+loss=(\S+)"}

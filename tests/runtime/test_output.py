@@ -3,9 +3,9 @@ import os
 
 import psutil
 
-from airflow_sm_torch.runtime import messages
-from airflow_sm_torch.runtime.masking import Masker
-from airflow_sm_torch.runtime.output import Output
+from airflow_sm_torch.runtime.process.output import Output
+from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 
 def test_lines_of_two_ranks_arrive_whole_unchanged_and_masked(cluster):

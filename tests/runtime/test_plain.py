@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from airflow_sm_torch.runtime import messages, tally
+from airflow_sm_torch.runtime.metrics import tally
+from airflow_sm_torch.runtime.reporting import messages
 
 SHOWS = """
     import json, os, sys

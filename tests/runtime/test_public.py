@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 from airflow_sm_torch.runtime.archive import build_zipapp
-from airflow_sm_torch.runtime.devices import gpu_ids
-from airflow_sm_torch.runtime.messages import MARKER, parse
+from airflow_sm_torch.runtime.reporting.messages import MARKER, parse
+from airflow_sm_torch.runtime.setup.devices import gpu_ids
 
 
 def test_zipapp_is_reproducible_python_3_8_on_the_standard_library():

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from airflow_sm_torch.runtime.layout import Layout
-from airflow_sm_torch.runtime.nodes import discover
+from airflow_sm_torch.runtime.setup.nodes import discover
 from tests.runtime.cluster import bubblewrap
 
 LOOPBACK = "127.0.0.1 localhost\n"

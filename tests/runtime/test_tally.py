@@ -1,9 +1,9 @@
 import json
 import re
 
-from airflow_sm_torch.runtime import messages
-from airflow_sm_torch.runtime.metrics import MetricReader
-from airflow_sm_torch.runtime.tally import MOST_NAMES, Tally, as_messages, combined, from_messages
+from airflow_sm_torch.runtime.metrics.reader import MetricReader
+from airflow_sm_torch.runtime.metrics.tally import MOST_NAMES, Tally, as_messages, combined, from_messages
+from airflow_sm_torch.runtime.reporting import messages
 
 
 def printed(**metrics):

@@ -1,6 +1,6 @@
 """What a real job leaves behind, for a scripted job on the double whose result meets a gate."""
 
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 from tests.support.sagemaker_double.descriptions import artifact_uri
 from tests.support.sagemaker_double.storage import split_uri
 

@@ -3,7 +3,7 @@ import os
 import random
 import time
 
-from airflow_sm_torch.runtime.ports import JOB_PORTS, is_free
+from airflow_sm_torch.runtime.process.ports import JOB_PORTS, is_free
 
 # Between the jobs' ports and the kernel's, and apart for each worker: a daemon binds its port seconds later.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))

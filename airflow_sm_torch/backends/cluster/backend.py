@@ -20,7 +20,7 @@ from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.validation import validate
-from airflow_sm_torch.runtime import messages
+from airflow_sm_torch.runtime.reporting import messages
 
 Options = TypeVar("Options", bound=ClusterOptions)
 

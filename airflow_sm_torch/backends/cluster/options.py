@@ -18,7 +18,7 @@ from airflow_sm_torch.job.fields import (
     matching,
 )
 from airflow_sm_torch.job.spec import JobSpec, is_s3
-from airflow_sm_torch.runtime.instances import HARDWARE, Hardware, ec2_name
+from airflow_sm_torch.runtime.setup.instances import HARDWARE, Hardware, ec2_name
 
 AbsolutePath = Annotated[Word, matching(r"/.*", "Give an absolute path on the nodes.")]
 Location = Annotated[

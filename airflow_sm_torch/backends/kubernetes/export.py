@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from airflow_sm_torch.backends.kubernetes.kinds import Object
-from airflow_sm_torch.runtime.private_files import write_privately
+from airflow_sm_torch.runtime.secrets.private_files import write_privately
 
 _EXPORTED = "Written by airflow-sm-torch."
 # The objects are files, not templates, so that no {{ }} of the user's is evaluated.

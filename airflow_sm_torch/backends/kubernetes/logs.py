@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.kubernetes.masks import Masks
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.backends.kubernetes.status import epoch, failed_preparation
 from airflow_sm_torch.backends.log_masks import masked
-from airflow_sm_torch.runtime.masking import Masker
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 _PAGE_BYTES = 2 * 1024 * 1024
 _LINE = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) (.*)", re.DOTALL)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError
 from airflow_sm_torch.backends.kubernetes.kinds import JOB_LABEL, SECRET, Object, labels_of
 from airflow_sm_torch.job.secrets import secret_values
-from airflow_sm_torch.runtime.masking import Masker
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 # In a Secret of ours: the secrets that are only a part of its other values.
 PARTS_KEY = "sm-torch.parts"

@@ -17,8 +17,8 @@ from airflow_sm_torch.backends.kubernetes.payload import LARGEST_OBJECT_BYTES, P
 from airflow_sm_torch.backends.launch import JOB_FILE, RUNTIME_FILE
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.merging import merged
-from airflow_sm_torch.runtime.nodes import ADDRESS_VARIABLE
-from airflow_sm_torch.runtime.references import KUBERNETES
+from airflow_sm_torch.runtime.setup.nodes import ADDRESS_VARIABLE
+from airflow_sm_torch.runtime.setup.secret_references import KUBERNETES
 
 ROOT = "/opt/ml"
 NODE_VOLUME = "sm-torch-node"

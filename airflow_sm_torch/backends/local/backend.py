@@ -63,7 +63,7 @@ from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE, is_s3, location
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.wording import moment
 from airflow_sm_torch.runtime.archive import build_zipapp
-from airflow_sm_torch.runtime.nodes import SERVER
+from airflow_sm_torch.runtime.setup.nodes import SERVER
 from airflow_sm_torch.workspace.sources import resolved
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.local.container import Container
 from airflow_sm_torch.backends.local.folder import JobFolder, write_json
 from airflow_sm_torch.backends.local.node_log import NodeLog
 from airflow_sm_torch.runtime.layout import ROOT_VARIABLE
-from airflow_sm_torch.runtime.nodes import ADDRESS_VARIABLE
+from airflow_sm_torch.runtime.setup.nodes import ADDRESS_VARIABLE
 
 # Docker's advice after an error.
 _HINTS = ("Run 'docker", "See 'docker")

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from airflow_sm_torch.backends.local.folder import JobFolder
-from airflow_sm_torch.runtime import messages
-from airflow_sm_torch.runtime.console import stamped
-from airflow_sm_torch.runtime.nodes import SERVER
-from airflow_sm_torch.runtime.output import PIPE_BYTES, widen
+from airflow_sm_torch.runtime.process.console import stamped
+from airflow_sm_torch.runtime.process.output import PIPE_BYTES, widen
+from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.setup.nodes import SERVER
 
 # How the first node marks the lines of the job's server.
 _OF_SERVER = f"[{SERVER}] ".encode()

@@ -12,11 +12,11 @@ from typing import Any
 
 from airflow_sm_torch.backends.local.folder import FORMAT_VERSION, PRIVATE, JobFolder, read_json, write_json
 from airflow_sm_torch.backends.local.node import LONGEST_REASON, Node
-from airflow_sm_torch.runtime import tally
-from airflow_sm_torch.runtime.devices import gpu_ids
-from airflow_sm_torch.runtime.first_failure import as_text, first_failure
-from airflow_sm_torch.runtime.ports import free_ports
-from airflow_sm_torch.runtime.processes import adopt_orphans, kill_descendants
+from airflow_sm_torch.runtime.metrics import tally
+from airflow_sm_torch.runtime.process.children import adopt_orphans, kill_descendants
+from airflow_sm_torch.runtime.process.ports import free_ports
+from airflow_sm_torch.runtime.reporting.first_failure import as_text, first_failure
+from airflow_sm_torch.runtime.setup.devices import gpu_ids
 
 _TICK_SECONDS = 0.1
 # What the other nodes get once one has failed: their work is lost anyway.

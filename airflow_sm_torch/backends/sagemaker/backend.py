@@ -42,8 +42,8 @@ from airflow_sm_torch.job.errors import (
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.owner import KEY_TAG
 from airflow_sm_torch.job.states import TRAINING, JobStatus
-from airflow_sm_torch.runtime import messages
-from airflow_sm_torch.runtime.masking import Masker
+from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 _MOST_KNOWN_JOBS = 20_000
 

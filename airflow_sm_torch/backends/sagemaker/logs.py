@@ -8,7 +8,7 @@ from typing import Any
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
 from airflow_sm_torch.backends.base import LogLine, LogPage, LogStream
 from airflow_sm_torch.job.errors import EngineUnreachableError
-from airflow_sm_torch.runtime.messages import MARKER
+from airflow_sm_torch.runtime.reporting.messages import MARKER
 
 LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 _TAIL_CHARACTERS = 1024 * 1024

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_sm_torch.job.secrets import Secrets, secret_values
-from airflow_sm_torch.runtime.masking import Masker
+from airflow_sm_torch.runtime.secrets.masking import Masker
 
 # Says where the request holds the secrets that no key gives away, such as a connection's password.
 PLACES_VARIABLE = "SM_TORCH_MASKED"

@@ -20,7 +20,7 @@ from airflow_sm_torch.job.conflicts import LONGEST_COMMAND_BYTES
 from airflow_sm_torch.job.errors import NO_VALUE
 from airflow_sm_torch.job.fields import LONGEST_TEXT_BYTES
 from airflow_sm_torch.job.secrets import Secrets
-from airflow_sm_torch.runtime.credential_names import names_credential
+from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
 SCRIPTS_VARIABLE = "BAI_SCRIPTS_PATH"
 # Kubernetes' own syntax, in which $$ is a dollar sign.

@@ -15,7 +15,7 @@ from airflow_sm_torch.importers.credentials import without_secret_files
 from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed, refusal
 from airflow_sm_torch.job.errors import Problem, suggest
 from airflow_sm_torch.job.secrets import Secrets
-from airflow_sm_torch.runtime.credential_names import names_credential
+from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
 METRICS_NAMESPACE = "ANUBIS/METRICS"
 ENGINES = {

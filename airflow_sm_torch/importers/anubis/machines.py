@@ -16,7 +16,7 @@ from airflow_sm_torch.importers.anubis.schema import (
 )
 from airflow_sm_torch.importers.anubis.work import Import
 from airflow_sm_torch.job.errors import suggest
-from airflow_sm_torch.runtime.instances import HARDWARE, Hardware, ec2_name
+from airflow_sm_torch.runtime.setup.instances import HARDWARE, Hardware, ec2_name
 
 _SMALLEST_ON_SAGEMAKER = "ml.t3.medium"
 # What a container has with no volume at /dev/shm.

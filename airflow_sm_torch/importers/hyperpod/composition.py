@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from airflow_sm_torch.importers.hyperpod import blanks
+from airflow_sm_torch.importers.hyperpod import default_keys
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, load, overlaid
 from airflow_sm_torch.importers.hyperpod.engine import asked_engine, usual_engine
 from airflow_sm_torch.importers.hyperpod.families import ENGINES
@@ -96,7 +96,7 @@ def compose(
 
     composed.tree = _merged(composed, root, defaults, chosen, groups, folder)
     kind = ENGINES.get(name or str(root.get("cluster_type")), composed.backend)
-    composed.tree = copy.deepcopy(blanks.completed(composed.tree, kind))
+    composed.tree = copy.deepcopy(default_keys.completed(composed.tree, kind))
     for override in overrides:
         with noting(problems):
             apply(composed.tree, override)

@@ -6,7 +6,7 @@ import copy
 from contextlib import suppress
 from typing import Any
 
-from airflow_sm_torch.importers.hyperpod import blanks
+from airflow_sm_torch.importers.hyperpod import default_keys
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, at
 from airflow_sm_torch.importers.hyperpod.families import ENGINES, family_of
 from airflow_sm_torch.importers.hyperpod.overrides import Override, apply
@@ -30,7 +30,7 @@ def asked_engine(
         ("backend", backend),
         ("cluster_type", overridden),
         ("cluster", picks.get("cluster") if cluster is None else None),
-        ("cluster", blanks.engine_of(cluster) if cluster else None),
+        ("cluster", default_keys.engine_of(cluster) if cluster else None),
         ("cluster_type", in_root),
         ("cluster", group if cluster is None else None),
     ]

@@ -20,7 +20,7 @@ from airflow_sm_torch.importers.hyperpod.documents import MISSING, MOST_CHARACTE
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE
 from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
-from airflow_sm_torch.runtime.credential_names import names_credential
+from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
 _Place = tuple[Any, ...]
 LONGEST_CHAIN = 20

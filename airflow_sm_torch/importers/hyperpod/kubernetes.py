@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.importers.hyperpod.documents import at
 from airflow_sm_torch.importers.hyperpod.sizes import uses_ray
-from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
 from airflow_sm_torch.job.fields import Count, Text, matching, one_or_many
 
 _TYPE_LABEL = "node.kubernetes.io/instance-type"

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.importers.hyperpod.documents import at
-from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
 from airflow_sm_torch.workspace.image.address import ecr_region
 
 MOUNTED_RECIPE = "/config/config.yaml"

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.importers.hyperpod.documents import at
-from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.spec import INPUT_FOLDER, is_s3
 

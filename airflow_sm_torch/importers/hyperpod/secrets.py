@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow_sm_torch.importers.hyperpod.documents import Tree, at
 from airflow_sm_torch.job.secrets import secret_values
-from airflow_sm_torch.runtime.credential_names import names_credential
+from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
 # Left in the text: the variables of the machine that reads the file are not the file's to take.
 ON_THE_NODE = "${oc.env:"

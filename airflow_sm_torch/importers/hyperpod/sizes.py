@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_sm_torch.importers.hyperpod.documents import at
 from airflow_sm_torch.importers.hyperpod.families import PPO_ROLES
-from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
 
 _VERL = "recipes.training_config.trainer"
 

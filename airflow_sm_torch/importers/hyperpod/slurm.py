@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from airflow_sm_torch.importers.hyperpod.documents import at
-from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
 
 _OPTIONS = ("partition", "account", "qos", "constraint")
 # The launcher hands these to sbatch under their own names.

@@ -14,10 +14,10 @@ from airflow_sm_torch.importers.hyperpod.families import family_of
 from airflow_sm_torch.importers.hyperpod.interpolation import Resolver
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, without_credentials
 from airflow_sm_torch.importers.hyperpod.sizes import read_sizes
-from airflow_sm_torch.importers.hyperpod.worksheet import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
 from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
-from airflow_sm_torch.runtime.instances import ec2_name
+from airflow_sm_torch.runtime.setup.instances import ec2_name
 
 # What the launcher sets on a cluster's nodes, if there are several. The runtime sees to EFA.
 _MULTI_NODE = {

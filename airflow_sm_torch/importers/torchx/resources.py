@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from airflow_sm_torch.job.errors import suggest
-from airflow_sm_torch.runtime.instances import HARDWARE
+from airflow_sm_torch.runtime.setup.instances import HARDWARE
 
 # TorchX leaves 4% of an instance's memory to the system.
 _USABLE_MIB_OF_A_GIB = 983

@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.slurm.times import seconds_of
 from airflow_sm_torch.importers.torchx.component import Component, Mount
 from airflow_sm_torch.importers.torchx.resources import Resource
 from airflow_sm_torch.importers.torchx.settings import Section, items, scheduler_dict, whole_number
-from airflow_sm_torch.runtime.instances import ec2_name
+from airflow_sm_torch.runtime.setup.instances import ec2_name
 from airflow_sm_torch.workspace.sources import resolved
 
 Values = dict[str, Any]

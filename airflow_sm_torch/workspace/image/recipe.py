@@ -7,7 +7,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from airflow_sm_torch.runtime.bundle import unpack
+from airflow_sm_torch.runtime.data.unpacking import unpack
 from airflow_sm_torch.workspace.bundle import Bundle
 from airflow_sm_torch.workspace.image.address import Address
 

@@ -1,0 +1,1 @@
+"""Brings code, inputs and downloads to a node, and saves its results."""

@@ -1,0 +1,135 @@
+"""Links at paths that are not ours, and that other nodes and jobs may share."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import filecmp
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Callable, Iterator
+
+from ..errors import SetupError
+
+
+@contextlib.contextmanager
+def shared(lock: Path, when_unused: Callable[[], None]) -> Iterator[None]:
+    """Be one of the users of what ``lock`` stands for. The last one to leave calls ``when_unused``."""
+    while True:
+        with open(lock, "a+b", opener=_open_privately) as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            if not _is_at(file.fileno(), lock):
+                continue  # The last user has just left.
+            try:
+                yield
+            finally:
+                # First let go, so that of two that leave at once, one is last.
+                fcntl.flock(file, fcntl.LOCK_UN)
+                with contextlib.suppress(OSError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if _is_at(file.fileno(), lock):
+                        when_unused()
+            return
+
+
+@contextlib.contextmanager
+def linked(path: Path, target: Path) -> Iterator[None]:
+    """Make ``path`` lead to ``target``, or add to the folder that is there. Nothing is ever replaced."""
+    ledger = _Ledger(path)
+    with contextlib.ExitStack() as stack:
+        if ledger.file.exists():
+            # If nobody holds it, a job that was killed has left it, and this clears up.
+            with shared(ledger.file, ledger.undo):
+                pass
+        made = [folder for folder in reversed(ledger.file.parents) if _make_folder(folder)]
+        stack.enter_context(shared(ledger.file, ledger.undo))
+        for folder in made:
+            ledger.note(folder, None)
+        _link(path, target, ledger)
+        yield
+
+
+class _Ledger:
+    """A hidden file that lists what was made for a path, for whichever of its users ends last."""
+
+    def __init__(self, path: Path) -> None:
+        folder = path if path.is_dir() and not path.is_symlink() else path.parent
+        self.file = folder / f".sm-torch-{zlib.crc32(os.fsencode(path.name)):08x}"
+
+    def note(self, path: Path, target: Path | None) -> None:
+        with self.file.open("a") as file:
+            file.write(json.dumps([str(path), target and str(target)]) + "\n")
+
+    def undo(self) -> None:
+        entries = []
+        for line in self.file.read_bytes().splitlines():
+            with contextlib.suppress(ValueError):
+                entries.append(json.loads(line))
+        for path, target in reversed(entries):
+            with contextlib.suppress(OSError):
+                if target and os.readlink(path) == target:
+                    Path(path).unlink()
+        self.file.unlink()
+        for folder in sorted((path for path, target in entries if not target), reverse=True):
+            with contextlib.suppress(OSError):
+                Path(folder).rmdir()
+
+
+def _link(path: Path, target: Path, ledger: _Ledger) -> None:
+    try:
+        path.symlink_to(target)
+    except FileExistsError:
+        if path.resolve() == target.resolve():
+            return
+        # What another job has linked goes when that job ends.
+        is_borrowed = path.is_symlink() and _is_of_another_job(path, target)
+        if path.is_dir() and target.is_dir() and not is_borrowed:
+            for entry in target.iterdir():
+                _link(path / entry.name, entry, ledger)
+        elif is_borrowed:
+            raise SetupError(
+                f"Another job is using {path}. Choose another path, or a relative one."
+            ) from None
+        elif not (path.is_file() and target.is_file() and filecmp.cmp(path, target, shallow=False)):
+            raise SetupError(
+                f"{path} exists, with other content. Remove it, or choose another path."
+            ) from None
+    else:
+        ledger.note(path, target)
+
+
+def store_name(job_name: str) -> str:
+    """The name of the folder that holds a job's data, by which its links are known."""
+    return f"sm-torch-{job_name}.downloads"
+
+
+def _is_of_another_job(link: Path, target: Path) -> bool:
+    theirs = Path(os.readlink(link))
+    return any(folder.match(store_name("*")) and folder not in target.parents for folder in theirs.parents)
+
+
+def _make_folder(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except OSError:
+        if not folder.is_dir():
+            raise
+        return False
+    return True
+
+
+def _open_privately(path: str, flags: int) -> int:
+    descriptor = os.open(path, flags | os.O_NOFOLLOW, 0o600)
+    if os.fstat(descriptor).st_mode & 0o022:
+        os.close(descriptor)
+        raise PermissionError(1, "Others may write to it", path)
+    return descriptor
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,1 @@
+"""The launchers (torchrun, plain, MPI and Ray), which number the ranks and connect the nodes."""

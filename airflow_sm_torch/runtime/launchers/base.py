@@ -1,0 +1,124 @@
+"""What numbers a node's ranks, and ties them to those of the other nodes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ..job import Job
+from ..layout import Layout
+from ..process.children import Children, Readable
+from ..process.console import Console
+from ..reporting.failure import Failure
+from ..setup.command import Command
+from ..setup.environment import Resources
+from ..setup.nodes import Nodes
+from .rank_proxy import Slot
+
+# An engine's operator may have set these for a torchrun that this job does not have.
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+_TORCHRUN_PREFIXES = ("PET_", "TORCHELASTIC_")
+
+
+class Prepared(NamedTuple):
+    job: Job
+    job_file: Path
+    layout: Layout
+    nodes: Nodes
+    resources: Resources
+    environment: dict[str, str]
+    python: str
+    command: Command
+
+    @property
+    def master(self) -> str:
+        return self.job.master_address or self.nodes.hosts[0]
+
+    def unranked_environment(self) -> dict[str, str]:
+        """The job's variables and the first node's address, with no word of ranks."""
+        kept = {
+            name: value
+            for name, value in self.environment.items()
+            if name in self.job.environment
+            or not (name in _RANK_VARIABLES or name.startswith(_TORCHRUN_PREFIXES))
+        }
+        return {**kept, "MASTER_ADDR": self.master, "MASTER_PORT": str(self.job.master_port)}
+
+
+class Launcher:
+    """As it stands, this is the launcher `plain`: one rank on each node, and no tie between them."""
+
+    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+        self._node = node
+        self._children = children
+        self._console = console
+        self._is_released = False
+
+    @property
+    def sources(self) -> list[Readable]:
+        """What ``update`` reads."""
+        return []
+
+    @property
+    def has_ended(self) -> bool:
+        return self._is_released
+
+    @property
+    def has_failed(self) -> bool:
+        return False
+
+    @property
+    def is_regrouping(self) -> bool:
+        return False
+
+    @property
+    def has_restarts_left(self) -> bool:
+        return False
+
+    @property
+    def has_own_ranks(self) -> bool:
+        """Whether ranks that the runtime did not start are still saving, after a stop."""
+        return False
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether other nodes' ranks would die if this node left."""
+        return False
+
+    def update(self) -> None:
+        """Take in what has happened. It never blocks."""
+
+    def rendezvous(self) -> list[Slot] | None:
+        """Block until this node's ranks can start. Return their slots, or None if they never will."""
+        node = self._node
+        rank, count = node.nodes.node_rank, len(node.nodes.hosts)
+        place = {"NNODES": count, "NODE_RANK": rank, "NPROC_PER_NODE": node.resources.processes}
+        for_torchrun = {**place, "MASTER_ADDR": node.master, "MASTER_PORT": node.job.master_port}
+        # What a torchrun within the command takes for its defaults.
+        defaults = {f"PET_{name}": str(value) for name, value in for_torchrun.items()}
+        ranks = {"RANK": rank, "WORLD_SIZE": count, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+        own = {name: str(value) for name, value in {**place, **ranks, "GROUP_RANK": rank}.items()}
+        return [Slot({**defaults, **node.unranked_environment(), **own})]
+
+    def release(self) -> None:
+        """Note that this node's ranks have succeeded."""
+        self._is_released = True
+
+    def start_over(self) -> None:
+        """Ask for new slots, once the ranks have been ended."""
+
+    def wind_down(self, *, is_stop: bool) -> None:
+        """Note that this node is about to end its ranks."""
+
+    def stand_by(self) -> None:
+        """Note that this node's ranks have ended, after a stop."""
+
+    def failure(self) -> Failure | None:
+        return None
+
+    def judged(self, failure: Failure) -> Failure:
+        """Return a rank's failure, as secondary if it only followed from the launcher's."""
+        return failure
+
+    def close(self) -> None:
+        """Remove what the launcher has made. No child runs any more."""

@@ -1,0 +1,88 @@
+"""A Ray cluster of the job's own, over its nodes."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable, Iterable
+
+from ..errors import SetupError
+from ..process.children import Children
+from ..process.console import Console
+from ..process.ports import free_ports
+from ..setup.nodes import ADDRESS_VARIABLE
+from .base import Prepared
+from .leader import Crew
+from .peers import derived
+from .rank_proxy import Slot
+
+# Not the command "ray", whose Python would not see the job's requirements. Port 0 is any that is free.
+_START = (
+    'exec "$SM_TORCH_PYTHON" -m ray.scripts.scripts start --node-ip-address="$SM_TORCH_NODE_ADDRESS" '
+    "--disable-usage-stats --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0"
+)
+# A node gives its agent a fixed 15 seconds to start. Off a slow disk, only a later try finds it cached.
+_TOO_SLOW = "timed out during startup"
+_MOST_TRIES = 3
+
+
+class RayCluster(Crew):
+    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+        super().__init__(node, children, console)
+        # On the Ray back end, the node has the variables of a worker of that other cluster.
+        is_nested = "RAY_RAYLET_PID" in os.environ
+        self._environment = {
+            name: value
+            for name, value in self._environment.items()
+            if name in node.job.environment
+            or not (name == "RAY_ADDRESS" or (is_nested and name.startswith("RAY_")))
+        }
+
+    def _slots(self) -> list[Slot]:
+        # An address by which this node has reached another.
+        connection = next((peer.connection for peer in self._peers.values()), None)
+        address = connection.getsockname()[0].replace("::ffff:", "") if connection else "127.0.0.1"
+        # Without a token, whoever reaches the head could run code.
+        defaults = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": derived(self._key, "ray")}
+        own = {"RAY_TMPDIR": str(self._private), "RAY_USAGE_STATS_ENABLED": "0"}
+        self._environment = {**defaults, **self._environment, **own}
+        self._errand_variables = {"SM_TORCH_PYTHON": self._node.python, ADDRESS_VARIABLE: address}
+        if self._is_leader:
+            heads: list[str] = []
+
+            def as_head() -> str:
+                # A new port for each try: what is left of the last still holds its own.
+                (port,) = free_ports(1, but=[self._node.job.master_port])
+                heads.append(f"[{address}]:{port}" if ":" in address else f"{address}:{port}")
+                return f"--head --port={port} --include-dashboard=false"
+
+            self._start_on([0], as_head)
+            self._start_on(self._peers, lambda: f"--address='{heads[-1]}'")
+            if not self.has_failed:
+                self._environment["RAY_ADDRESS"] = heads[-1]
+        return super()._slots()
+
+    def _start_on(self, ranks: Iterable[int], options: Callable[[], str]) -> None:
+        """Block until those nodes are in the cluster, which is when `ray start` ends."""
+        waiting = set(() if self.has_failed else ranks)
+
+        def start(rank: int, tries_left: int) -> None:
+            said: list[str] = []
+
+            def reply(kind: str, **fields: Any) -> None:
+                if kind == "output":
+                    said.append(fields["text"])
+                elif not fields["code"]:
+                    waiting.remove(rank)
+                else:
+                    output, host = "".join(said).strip(), self._node.nodes.hosts[rank]
+                    if not (tries_left and _TOO_SLOW in output):
+                        summary = f"Ray did not start on {host}: {output.rpartition(chr(10))[2]}"
+                        raise SetupError(summary, output)
+                    self._console.warning(f"Ray timed out as it started on {host}: trying again.")
+                    start(rank, tries_left - 1)
+
+            self._order(rank, f"{_START} {options()}", reply)
+
+        for rank in sorted(waiting):
+            start(rank, _MOST_TRIES - 1)
+        self._wait_until(lambda: not waiting)

@@ -1,0 +1,1 @@
+"""Reads metrics from the ranks' output, and sends them to Airflow."""

@@ -1,0 +1,111 @@
+"""A node's metric values on their way to Airflow: in batches, at a bounded rate, thinned if need be."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from typing import Any, Iterator, Mapping, NamedTuple, Optional, Tuple
+
+from ..reporting import messages
+from ..reporting.token_bucket import Allowance
+from .values import finite
+
+POINTS_AT_ONCE = 10_000
+POINTS_PER_SECOND = 100
+_BATCH_SECONDS = 2
+# So many, with the longest name, fit in a message.
+_POINTS_PER_PIECE = 180
+
+# Time, step and value.
+Reading = Tuple[float, Optional[float], Optional[float]]
+
+
+class Piece(NamedTuple):
+    """Part of one rank's curve. A reading's time is the seconds by which it came before its message."""
+
+    rank: int
+    name: str
+    readings: list[Reading]
+    # How many more the rank has printed.
+    left_out: int
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._curves: dict[tuple[int, str], list[Reading]] = {}
+        self._left_out: dict[tuple[int, str], int] = {}
+        self._held, self._most_held = 0, 2 * POINTS_AT_ONCE
+        self._allowance = Allowance(POINTS_AT_ONCE, POINTS_PER_SECOND)
+        self._sent_at = float("-inf")
+
+    def add(self, rank: int, name: str, readings: list[Reading], left_out: int = 0) -> None:
+        self._curves.setdefault((rank, name), []).extend(readings)
+        self._left_out[rank, name] = self._left_out.get((rank, name), 0) + left_out
+        self._held += len(readings)
+        if self._held > self._most_held:
+            self._thin(POINTS_AT_ONCE)
+            self._most_held = 2 * max(POINTS_AT_ONCE, self._held)
+
+    @property
+    def is_due(self) -> bool:
+        is_time = time.monotonic() > self._sent_at + _BATCH_SECONDS
+        return bool(self._curves) and is_time and self._allowance.left() >= len(self._curves)
+
+    def empty(self) -> Iterator[str]:
+        """Yield all that is held, as messages."""
+        self._thin(int(self._allowance.left()))
+        self._allowance.spend(self._held)
+        now = self._sent_at = time.monotonic()
+        pieces = [
+            _encoded(rank, name, readings[start : start + _POINTS_PER_PIECE], now, 0 if start else left_out)
+            for ((rank, name), readings), left_out in zip(self._curves.items(), self._left_out.values())
+            for start in range(0, len(readings), _POINTS_PER_PIECE)
+        ]
+        self._curves, self._left_out, self._held = {}, {}, 0
+        for part in messages.in_parts(pieces, lambda piece: len(json.dumps(piece))):
+            yield messages.render("points", curves=part)
+
+    def _thin(self, most: int) -> None:
+        """The short curves stay whole, and the long ones share what they leave."""
+        by_length = sorted(self._curves.items(), key=lambda item: len(item[1]))
+        self._held = 0
+        for done, (key, readings) in enumerate(by_length):
+            kept = self._curves[key] = _thinned(readings, (most - self._held) // (len(by_length) - done))
+            self._left_out[key] += len(readings) - len(kept)
+            self._held += len(kept)
+
+
+def _thinned(readings: list[Reading], most: int) -> list[Reading]:
+    """Keep the first and the last; and of each stretch the lowest, the highest and one that is no number."""
+    if len(readings) <= most:
+        return readings
+    kept, length = {0, len(readings) - 1}, -(-len(readings) // max(1, most // 3))
+    for start in range(0, len(readings), length):
+        stretch = [(value, at) for at, (_, _, value) in enumerate(readings[start : start + length], start)]
+        if numbers := [(value, at) for value, at in stretch if value is not None]:
+            kept.update((min(numbers)[1], max(numbers)[1]))
+        kept.update([at for value, at in stretch if value is None][:1])
+    return [readings[at] for at in sorted(kept)]
+
+
+def _encoded(rank: int, name: str, readings: list[Reading], now: float, left_out: int) -> list[object]:
+    times, steps, values = zip(*readings)
+    milliseconds = [round((now - then) * 1000) for then in times]
+    whole = [int(step) if step is not None and abs(step) < 1e15 and step % 1 == 0 else step for step in steps]
+    return [rank, messages.encode_name(name), left_out, milliseconds, whole, values]
+
+
+def pieces_of(message: Mapping[str, Any]) -> Iterator[Piece]:
+    for curve in message["curves"]:
+        # Any program can print a line that looks like a message.
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            rank, key, left_out, milliseconds, steps, values = curve
+            ages = [_number(each) or 0 for each in milliseconds]
+            readings = list(zip((age / 1000 for age in ages), map(_number, steps), map(_number, values)))
+            if readings and (name := messages.decode_name(key)):
+                yield Piece(int(rank), name, readings, int(left_out))
+
+
+def _number(value: Any) -> float | None:
+    return None if value is None else finite(float(value))

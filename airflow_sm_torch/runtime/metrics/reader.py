@@ -1,0 +1,131 @@
+"""The metrics in a script's output: by the JSON print, or by a regex."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from typing import Iterator, Mapping, NamedTuple, Sequence
+
+from ..terminal import without_colours
+from .cpu_limit import CpuLimit, TooSlowError
+from .regex import MetricRegex, line_at, starts_of_lines_with
+from .values import finite, number_in, step_in
+
+REGEX_SECONDS = 1
+STEP = "step"
+_JSON_KEY = '"metrics"'
+_LONGEST_NAME = 255
+_MOST_OBJECTS_PER_LINE = 8
+_OBJECT_START = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder(parse_int=float)
+
+
+class Point(NamedTuple):
+    name: str
+    # None for NaN, an infinity, or what is no number.
+    value: float | None
+    step: float | None
+    # The index of its line among those that were read.
+    line: int
+    is_json: bool = False
+
+
+def redraws(output: str) -> str:
+    """The output with no colour codes, and with a line for each redraw of a progress bar."""
+    return without_colours(output).replace("\r", "\n")
+
+
+class MetricReader:
+    """Reads lines that `redraws` has made. With any regex, it works only in the main thread."""
+
+    def __init__(self, definitions: Mapping[str, str], limit: CpuLimit | None = None) -> None:
+        self.limit = limit or CpuLimit(REGEX_SECONDS)
+        self.regexes: dict[str, MetricRegex] = {}
+        for name, regex in definitions.items():
+            # The regex of a job that is not ours need not be in Python's dialect.
+            with contextlib.suppress(re.error):
+                if (pattern := re.compile(regex)).groups:
+                    self.regexes[name] = MetricRegex(pattern)
+        # Those that were given up. Whatever they might have matched since is no number.
+        self.too_slow: set[str] = set()
+        self._not_for_skimming: set[str] = set()
+        self.searches = 0
+
+    def read(self, lines: Sequence[str]) -> list[Point]:
+        """In order of line, for each name."""
+        found = {name: self._search(name, lines) for name in self.regexes}
+        steps = {index: step for index, step in found.get(STEP, {}).items() if step is not None}
+        unstepped = {index for values in found.values() for index in values}.difference(steps)
+        inferred = {index: step_in(lines[index]) for index in unstepped}
+        points = [
+            Point(name, value, steps[index] if index in steps else inferred[index], index)
+            for name, values in found.items()
+            for index, value in values.items()
+        ]
+        for index, line in enumerate(lines):
+            if _JSON_KEY in line:
+                points += _printed(line, index)
+        return points
+
+    def may_find_any(self, text: str) -> bool:
+        return _has_json(text) or any(regex.literal in text for regex in self.regexes.values())
+
+    def skim(self, text: str, *, last_only: bool = False) -> tuple[list[str], dict[str, int]]:
+        """The lines of a flood that hold its last values and shape its curves; and each regex's count."""
+        starts = set(starts_of_lines_with(_JSON_KEY, text) if _has_json(text) else ())
+        counts = {}
+        for name, regex in self.regexes.items():
+            if name not in self._not_for_skimming:
+                try:
+                    with self.limit.applied():
+                        notable, counts[name] = (regex.last(text), 0) if last_only else regex.skim(text)
+                    starts |= notable
+                except TooSlowError:
+                    self._not_for_skimming.add(name)
+            if name in self._not_for_skimming:
+                starts.update(starts_of_lines_with(regex.literal, text))
+        return [line_at(text, start) for start in sorted(starts)], counts
+
+    def _search(self, name: str, lines: Sequence[str]) -> dict[int, float | None]:
+        regex = self.regexes[name]
+        candidates = [index for index, line in enumerate(lines) if line and regex.may_match(line)]
+        self.searches += len(candidates)
+        if candidates and name not in self.too_slow:
+            try:
+                with self.limit.applied():
+                    texts = [(index, regex.found_in(lines[index])) for index in candidates]
+                return {index: number_in(text) for index, text in texts if text is not None}
+            except TooSlowError:
+                self.too_slow.add(name)
+        return dict.fromkeys(candidates[-1:])
+
+
+def _has_json(text: str) -> bool:
+    # One character is found ten times as fast.
+    return "{" in text and _JSON_KEY in text
+
+
+def _printed(line: str, index: int) -> Iterator[Point]:
+    """The points of `{"metrics": {...}, "step": 7}` at the end of a line, whatever comes before it."""
+    document = _closing_object(line.rstrip())
+    if isinstance(metrics := document.get("metrics"), dict):
+        step = finite(document.get(STEP))
+        for name, value in metrics.items():
+            if 0 < len(name) <= _LONGEST_NAME and name.isprintable():
+                yield Point(name, finite(value), step, index, is_json=True)
+
+
+def _closing_object(text: str) -> dict[str, object]:
+    position = 0
+    for _ in range(_MOST_OBJECTS_PER_LINE if text.endswith("}") else 0):
+        if not (start := _OBJECT_START.search(text, position)):
+            break
+        try:
+            document, position = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            position = start.end()
+        else:
+            if position == len(text):
+                return dict(document)
+    return {}

@@ -1,0 +1,1 @@
+"""Child processes, their output and ports, and the node's own standard output."""

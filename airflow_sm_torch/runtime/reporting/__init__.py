@@ -1,0 +1,1 @@
+"""What a node tells Airflow through the job's log: the messages, and the cause of a failure."""

@@ -1,0 +1,150 @@
+"""Gets a node ready for its ranks: code, requirements, secrets, inputs and variables."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from ..data import unpacking
+from ..data.aws_cli import AwsCli
+from ..data.channels import Channels
+from ..data.storage import Storage
+from ..errors import SetupError
+from ..job import Job, load_job, read_json_object
+from ..launchers.base import Prepared
+from ..layout import Layout
+from ..process.children import Children
+from ..process.console import Console
+from ..secrets.masking import Masker
+from ..secrets.private_files import write_privately
+from . import macros, nodes, requirements, secret_references
+from .command import rank_command, working_folder
+from .environment import Resources, job_environment, prepend_path, tool_environment
+from .job_secrets import secrets_in_requirements, secrets_of
+
+_URLLIB_SETTING = re.compile(r"(?i)(https?|ftp|no)_proxy|SSL_CERT_(FILE|DIR)")
+
+
+class Preparation:
+    def __init__(self, layout: Layout, children: Children, console: Console) -> None:
+        self._layout = layout
+        self._children = children
+        self._console = console
+        self._channels = Channels(layout, console)
+        self._downloads = contextlib.ExitStack()
+        self.storage: Storage | None = None
+
+    def prepare(self, job_file: Path) -> Prepared:
+        layout, console = self._layout, self._console
+        job = load_job(job_file)
+        console.masker, console.level = Masker(secrets_of(job)), job.log_level
+        members = nodes.discover(layout)
+        self._write_hyperparameters(job)
+        job = macros.expanded(job, members, layout.code)
+        # Before pip, which may need them for its index.
+        job = self._with_secrets(job, secret_references.from_files(job.secrets))
+        self._place_code(job, job_file.absolute().parent, self._aws(job, sys.executable))
+        job = self._with_secrets(job, {})  # Now with those in the code's requirements.
+        resources = Resources.find(job, members)
+        unread = job.secrets
+        if job.node_setup:
+            aws = self._aws(job, sys.executable)
+            if aws.program:  # A command may need one, to clone.
+                job, unread = self._with_secrets(job, secret_references.from_secrets_manager(unread, aws)), {}
+            job = self._set_up(job, members, resources)
+            resources = Resources.find(job, members)  # It may have chosen among the GPUs.
+
+        python = sys.executable
+        pip_arguments = requirements.pip_arguments(job.requirements, layout.code)
+        if pip_arguments:
+            environment = job_environment(job, layout, members, resources, {}, console)
+            python = requirements.install(pip_arguments, layout, environment, self._children, console)
+
+        # After pip, which may bring the CLI.
+        job = self._with_secrets(job, secret_references.from_secrets_manager(unread, self._aws(job, python)))
+        if self.storage:
+            self.storage.bring_inputs(self._aws(job, python))
+        channels = self._channels.prepare(job)
+        if job.downloads:
+            self._download(job, channels)
+        environment = job_environment(job, layout, members, resources, channels, console)
+        _put_on_path(python, environment)
+        command = rank_command(job, layout.code, python, environment, console)
+        return Prepared(job, job_file.absolute(), layout, members, resources, environment, python, command)
+
+    def clean_up(self) -> None:
+        self._downloads.close()
+        self._channels.clean_up()
+
+    def _write_hyperparameters(self, job: Job) -> None:
+        """SageMaker's own file has only those of the request, which holds no secret and no long value."""
+        file, written = self._layout.input_config / "hyperparameters.json", None
+        with contextlib.suppress(SetupError):
+            written = read_json_object(file)
+        if written is not None and job.hyperparameters.keys() <= written.keys():
+            return
+        values = {key: json.dumps(value) for key, value in job.hyperparameters.items()}
+        try:
+            write_privately(file, json.dumps({**values, **(written or {})}))
+        except OSError as error:
+            if missing := ", ".join(key for key in values if key not in (written or {})):
+                self._console.warning(f"{file} lacks {missing}: {error.strerror}. SM_HPS has them all.")
+
+    def _set_up(self, job: Job, members: nodes.Nodes, resources: Resources) -> Job:
+        from . import node_setup
+
+        environment = job_environment(job, self._layout, members, resources, {}, self._console)
+        _put_on_path(sys.executable, environment)
+        changes = node_setup.run(job.node_setup, self._layout, environment, self._children, self._console)
+        for name in changes:
+            if changes[name] is None:
+                os.environ.pop(name, None)
+        variables = {**job.environment, **changes}
+        job = job._replace(environment={name: text for name, text in variables.items() if text is not None})
+        return self._with_secrets(job, {})
+
+    def _download(self, job: Job, channels: dict[str, Path]) -> None:
+        from ..data import downloads, links
+
+        layout = self._layout
+        # urllib reads these from this process's own environment.
+        settings = {name: text for name, text in job.environment.items() if _URLLIB_SETTING.fullmatch(name)}
+        os.environ.update(settings)
+        # The same path on every node, because nodes that share a file system share the links.
+        scratch = Path(job.scratch_dir)
+        if not scratch.is_absolute():
+            scratch = layout.root if layout.is_private else layout.root.parent
+        store, folder = scratch / links.store_name(job.name), working_folder(job, layout.code)
+        self._downloads.enter_context(downloads.placed(job.downloads, store, folder, channels, self._console))
+
+    def _place_code(self, job: Job, job_folder: Path, aws: AwsCli) -> None:
+        layout = self._layout
+        if job.cluster:
+            self.storage = Storage(job.cluster, job_folder, layout, self._console)
+            self.storage.link_results()
+        layout.prepare(job.checkpoint_dir)
+        code = self.storage.fetch(job.code, "sm-torch-code", aws) if self.storage else layout.root / job.code
+        unpacking.unpack(code, layout.code)
+
+    def _with_secrets(self, job: Job, values: dict[str, str]) -> Job:
+        job = job._replace(environment={**job.environment, **values})
+        # Joined, because node_setup may have replaced a secret that is still one.
+        secrets = [*secrets_of(job), *secrets_in_requirements(job, self._layout.code)]
+        self._console.masker = self._console.masker.joined(Masker(secrets))
+        return job
+
+    def _aws(self, job: Job, python: str) -> AwsCli:
+        environment = tool_environment(job)
+        _put_on_path(python, environment)
+        return AwsCli(environment, self._children, self._console)
+
+
+def _put_on_path(python: str, environment: dict[str, str]) -> None:
+    """So that "python" in a shell script is the job's own, and its packages' commands are found."""
+    for folder in (Path(sys.executable).parent, Path(python).parent):
+        if str(folder) not in environment["PATH"].split(os.pathsep):
+            prepend_path(environment, "PATH", folder)

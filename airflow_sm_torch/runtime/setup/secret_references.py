@@ -1,0 +1,62 @@
+"""Reads the secrets that a job was given by reference."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from ..data.aws_cli import AwsCli
+from ..errors import SetupError
+
+FILE = "file://"
+KUBERNETES = "kubernetes://"
+SECRETS_MANAGER = "secretsmanager://"
+# Tells the secret from any warning that the CLI prints beside it.
+_ANSWER = re.compile(r'^".*"$', re.MULTILINE)
+
+
+def from_files(references: dict[str, str]) -> dict[str, str]:
+    return {
+        name: _read(name, place[len(FILE) :]) for name, place in references.items() if place.startswith(FILE)
+    }
+
+
+def from_secrets_manager(references: dict[str, str], aws: AwsCli) -> dict[str, str]:
+    return {
+        name: _fetch(name, place[len(SECRETS_MANAGER) :], aws)
+        for name, place in references.items()
+        if place.startswith(SECRETS_MANAGER)
+    }
+
+
+def _read(name: str, given: str) -> str:
+    path = Path(given).expanduser()
+    try:
+        if path.stat().st_mode & 0o077:
+            raise SetupError(f"Others may read the secret {name}. Run: chmod 600 {path}")
+        return path.read_text(encoding="utf-8-sig").strip("\n")
+    except OSError as error:
+        raise SetupError(f"Cannot read the secret {name} from {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise SetupError(f"The secret {name} in {path} is not UTF-8. Save it as that.") from None
+
+
+def _fetch(name: str, given: str, aws: AwsCli) -> str:
+    secret_id, _, key = given.partition("#")
+    region = [f"--region={secret_id.split(':')[3]}"] if secret_id.startswith("arn:") else []
+    printed = aws.run(
+        f"read the secret {name}",
+        *("secretsmanager", "get-secret-value", f"--secret-id={secret_id}", *region),
+        *("--query=SecretString", "--output=json"),
+    )
+    answer = _ANSWER.search(printed)
+    if answer is None:
+        raise SetupError(f"The secret {secret_id}, for {name}, is binary. Store it as text.")
+    value: str = json.loads(answer[0])
+    try:
+        return str(json.loads(value)[key]) if key else value
+    except (ValueError, LookupError, TypeError):
+        raise SetupError(
+            f"The secret {secret_id}, for {name}, is no JSON object with the key {key}."
+        ) from None

@@ -1,0 +1,191 @@
+"""One node's job from start to end: set-up, training, clean-up and verdict."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+import traceback
+from pathlib import Path
+
+from ..entry import STOP_SIGNALS
+from ..errors import SetupError, Stopped
+from ..launchers.base import Launcher
+from ..launchers.torchrun import Torchrun
+from ..layout import Layout, holds_files
+from ..metrics.collector import Meter
+from ..process.children import Children, adopt_orphans, signal_on_parent_death
+from ..process.console import Console
+from ..reporting import messages
+from ..reporting.failure import Failure
+from ..reporting.reporter import Reporter
+from ..setup import nodes
+from ..setup.preparation import Preparation
+from .rank import Rank
+from .training import Training
+
+ABANDON_SIGNAL = signal.SIGHUP
+STOPPED_EXIT_CODE = 128 + signal.SIGTERM
+_KILLED_EXIT_CODE = 128 + signal.SIGKILL
+_CULPRIT_SECONDS = 120
+_RANK_ZERO_SECONDS = 3600
+
+
+class Supervisor:
+    def __init__(self, layout: Layout, host: str, guard: int) -> None:
+        self._layout = layout
+        self._host = host
+        self._guard = guard
+        self._console = Console()
+        self._reporter = Reporter(layout, host, self._console)
+        self._meter = Meter(self._console)
+        self._children = Children(after_each_wait=self._tick)
+        self._preparation = Preparation(layout, self._children, self._console)
+        self._launcher: Launcher | None = None
+        self._ranks: list[Rank] = []
+        self._stop_interrupts = True
+        self._stop_requested = False
+
+    def run(self, job_file: Path) -> int:
+        """Run the job, leave no process behind, and return the node's exit code."""
+        failure = None
+        try:
+            try:
+                self._detach()
+                failure = self._train(job_file)
+            finally:
+                self._stop_interrupts = False
+        except Stopped:
+            self._console.info("Stopped during set-up.")
+        except Exception as error:
+            failure = self._setup_failure(error)
+        self._children.kill_all()
+        if self._launcher:
+            self._launcher.close()
+        self._meter.finish()
+        if failure and self._preparation.storage:
+            self._reporter.report(failure)  # Now, because the engine may not wait for the upload.
+        unsaved = self._save_results()
+        failure = failure or unsaved
+        self._report_results()
+        if failure:
+            self._reporter.report(failure)
+        self._give_way(failure)
+        self._preparation.clean_up()
+        if self._stop_requested:
+            return STOPPED_EXIT_CODE
+        return failure.node_exit_code if failure else 0
+
+    def _detach(self) -> None:
+        os.setsid()  # Out of reach of a signal to the guard's group.
+        adopt_orphans()
+        signal.signal(ABANDON_SIGNAL, lambda number, frame: self._abandon())
+        signal_on_parent_death(ABANDON_SIGNAL)
+        self._check_guard()
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda number, frame: self._request_stop())
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def _request_stop(self) -> None:
+        is_repeat, self._stop_requested = self._stop_requested, True
+        if self._stop_interrupts:
+            self._stop_interrupts = False
+            raise Stopped
+        if not is_repeat:
+            self._meter.pause()  # Until the ranks have had their signal.
+
+    def _tick(self) -> None:
+        self._check_guard()
+        self._meter.send()
+        if self._preparation.storage:
+            self._preparation.storage.keep_checkpoints()
+
+    def _check_guard(self) -> None:
+        if os.getppid() != self._guard:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        self._stop_interrupts = False
+        self._children.kill_all()
+        os._exit(_KILLED_EXIT_CODE)
+
+    def _train(self, job_file: Path) -> Failure | None:
+        console, children = self._console, self._children
+        node = self._preparation.prepare(job_file)
+        job, members, processes = node.job, node.nodes, node.resources.processes
+        nodes.wait_for_names(
+            [job.master_address] if job.master_address else members.hosts, job.peer_timeout, console
+        )
+        how = f"{processes} {'process' if processes == 1 else 'processes'}"
+        console.info(
+            f"Starting {job.entry_point} on {self._host}: node {members.node_rank} of {len(members.hosts)}, "
+            f"{how if job.launcher == 'torchrun' else f'launcher {job.launcher}'}."
+        )
+        failure = None
+        launcher = self._launcher = _launcher_class(job.launcher)(node, children, console)
+        while True:
+            slots = launcher.rendezvous()
+            if slots is None:
+                own = launcher.failure()
+                return own and (failure or own)
+            self._stop_interrupts = False
+            ranks = [Rank(node, slot, children, console, self._meter) for slot in slots]
+            self._meter.start(job.metric_definitions, (rank.number for rank in ranks))
+            self._ranks = sorted(ranks, key=lambda rank: rank.number)
+            training = Training(ranks, launcher, children, self._reporter, console, self._meter)
+            failure = training.run(lambda: self._stop_requested)
+            self._stop_interrupts = training.goes_on
+            if self._stop_requested or not training.goes_on:
+                return failure
+
+    def _save_results(self) -> Failure | None:
+        try:
+            if self._preparation.storage:
+                self._preparation.storage.save(is_first_node=self._has_rank_zero)
+        except SetupError as error:
+            return Failure(f"Saving on {self._host} failed: {error}", time.time(), detail=error.detail)
+        return None
+
+    def _give_way(self, failure: Failure | None) -> None:
+        """A cluster ends all nodes once one has ended, and the one that matters may still be uploading."""
+        storage = self._preparation.storage
+        if storage is None:
+            return
+        seconds = _CULPRIT_SECONDS if failure and failure.secondary else 0
+        if failure is None and storage.cluster.rank_zero_ends_first and not self._has_rank_zero:
+            seconds = _RANK_ZERO_SECONDS
+        deadline = time.monotonic() + seconds
+        while not self._stop_requested and time.monotonic() < deadline:
+            self._children.wait([])
+
+    @property
+    def _has_rank_zero(self) -> bool:
+        return any(rank.number == 0 for rank in self._ranks)
+
+    def _report_results(self) -> None:
+        self._meter.report()
+        self._console.say(messages.render("model", is_empty=not holds_files(self._layout.model)))
+
+    def _setup_failure(self, error: Exception) -> Failure:
+        if isinstance(error, SetupError):
+            reason, detail = str(error), error.detail
+        else:
+            reason, detail = f"{type(error).__name__}: {error}", traceback.format_exc()
+        return Failure(f"Set-up on {self._host} failed: {reason}", time.time(), detail=detail)
+
+
+def _launcher_class(name: str) -> type[Launcher]:
+    """Imports late, because most jobs need only torchrun."""
+    if name == "torchrun":
+        return Torchrun
+    if name == "plain":
+        return Launcher
+    if name in ("mpirun", "mpi_script"):
+        from ..launchers.mpi import Mpirun, MpiScript
+
+        return Mpirun if name == "mpirun" else MpiScript
+    if name == "ray":
+        from ..launchers.ray_cluster import RayCluster
+
+        return RayCluster
+    raise SetupError(f"This runtime has no launcher {name!r}.")

@@ -1,0 +1,149 @@
+"""Watches the ranks until all have ended, and decides when the rest must go."""
+
+from __future__ import annotations
+
+import time
+from typing import Callable
+
+from ..launchers.base import Launcher
+from ..metrics.collector import Meter
+from ..process.children import Children
+from ..process.console import Console
+from ..process.output import PIPE_BYTES
+from ..reporting.failure import Failure
+from ..reporting.reporter import Reporter
+from .rank import Rank
+
+# Lets a rank that has raised finish its clean-up and print its traceback.
+_SETTLE_SECONDS = 2
+# Lets the true culprit, here or on another node, exit before those that only lost a peer.
+_LINGER_SECONDS = 5
+# What torchrun allows the other ranks after a failure.
+_GRACE_SECONDS = 30
+# How long a stopped node stays for the ranks of others. It has its own results to save.
+_STAND_BY_SECONDS = 60
+# To wake for each line that a script prints would cost far more than the line.
+_BATCH_SECONDS = 0.01
+
+
+class Training:
+    def __init__(
+        self,
+        ranks: list[Rank],
+        launcher: Launcher,
+        children: Children,
+        reporter: Reporter,
+        console: Console,
+        meter: Meter,
+    ) -> None:
+        self._meter = meter
+        self._has_told_who_left = False
+        self._is_trickling = False
+        self._ranks = ranks
+        self._launcher = launcher
+        self._children = children
+        self._reporter = reporter
+        self._console = console
+        self._launcher_failure: Failure | None = None
+        # Whether the launcher will give out new slots.
+        self.goes_on = False
+
+    def run(self, stop_requested: Callable[[], bool]) -> Failure | None:
+        """Block until the node is done. Return the failure that came first, if there was one."""
+        launcher = self._launcher
+        self._wait_until(
+            lambda: stop_requested() or self._has_failed() or self._all_ended() or launcher.is_regrouping
+        )
+        if not (stop_requested() or self._has_failed() or launcher.is_regrouping):
+            launcher.release()
+            self._wait_until(lambda: stop_requested() or launcher.has_ended)
+        if launcher.has_failed and not stop_requested():
+            self._launcher_failure = launcher.failure()
+
+        if self._has_failed():
+            failed_at = time.monotonic()
+            self._wait_until(lambda: stop_requested() or self._cause_is_settled(time.monotonic() - failed_at))
+        if stop_requested() and self._launcher_failure and self._launcher_failure.secondary:
+            self._launcher_failure = None  # The stop only reached another node first.
+        if not (stop_requested() or launcher.has_ended):
+            self.goes_on = launcher.is_regrouping or (self._has_failed() and launcher.has_restarts_left)
+        if self.goes_on:
+            return self._make_way(stop_requested)
+
+        launcher.wind_down(is_stop=stop_requested())
+        self._wait_until(lambda: not launcher.has_own_ranks)
+        self._end_ranks(stop_requested)
+        if stop_requested():
+            launcher.stand_by()
+            deadline = time.monotonic() + _STAND_BY_SECONDS
+            self._wait_until(lambda: not launcher.is_needed or time.monotonic() > deadline)
+        cause = self._cause()
+        self._children.kill_all()
+        for rank in self._ranks:
+            rank.output.finish()
+        if self._launcher_failure:
+            self._console.error(self._launcher_failure.detail)
+        return cause
+
+    def _make_way(self, stop_requested: Callable[[], bool]) -> Failure | None:
+        cause = self._cause()
+        self._console.warning(f"Starting over. {cause.summary if cause else 'The nodes are regrouping.'}")
+        self._end_ranks(stop_requested)
+        for rank in self._ranks:
+            rank.discard()
+        self._meter.finish()
+        if self._has_told_who_left:
+            self._reporter.tell_who_left(None, time.time())
+        self._launcher.start_over()
+        return cause
+
+    def _end_ranks(self, stop_requested: Callable[[], bool]) -> None:
+        for rank in self._ranks:
+            rank.terminate()
+        self._meter.resume()
+        if not (self._all_ended() or self.goes_on):
+            why = "Told to stop" if stop_requested() else "The job has failed"
+            self._console.info(f"{why}: sent SIGTERM to the ranks that still run.")
+            cause = self._cause()
+            if cause and not cause.secondary:
+                self._reporter.report(cause)  # Now, because the engine may not wait for the other ranks.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        # After a stop the deadline is the engine's alone.
+        self._wait_until(lambda: self._all_ended() or (not stop_requested() and time.monotonic() > deadline))
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            pipes = [pipe for rank in self._ranks for pipe in rank.pipes]
+            if self._is_trickling:
+                self._children.wait(self._launcher.sources, _BATCH_SECONDS)
+            else:
+                self._children.wait([*pipes, *self._launcher.sources])
+            self._launcher.update()
+            self._is_trickling = 0 < max((rank.update() for rank in self._ranks), default=0) < PIPE_BYTES // 8
+            self._tell_who_left()
+
+    def _tell_who_left(self) -> None:
+        """Only Airflow hears from all nodes whether some rank was still waiting for it."""
+        left = [(moment, rank.number) for rank in self._ranks if (moment := rank.left_at())]
+        if left and not self._has_told_who_left:
+            self._has_told_who_left = True
+            moment, number = min(left)
+            self._reporter.tell_who_left(number, moment)
+
+    def _all_ended(self) -> bool:
+        return not any(rank.is_running for rank in self._ranks)
+
+    def _has_failed(self) -> bool:
+        return self._launcher.has_failed or any(rank.exit_failure for rank in self._ranks)
+
+    def _cause(self) -> Failure | None:
+        of_ranks = map(self._launcher.judged, filter(None, (rank.failure() for rank in self._ranks)))
+        failures = filter(None, [self._launcher_failure, *of_ranks])
+        return min(failures, key=lambda failure: (failure.secondary, failure.time), default=None)
+
+    def _cause_is_settled(self, seconds_since_failure: float) -> bool:
+        cause = self._cause()
+        if cause is None or cause.secondary:
+            return seconds_since_failure > _LINGER_SECONDS
+        culprit_runs = any(rank.is_running and rank.number == cause.rank for rank in self._ranks)
+        return not culprit_runs or seconds_since_failure > _SETTLE_SECONDS
