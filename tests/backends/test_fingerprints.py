@@ -21,7 +21,7 @@ from tests.support.sagemaker_double import Script
 from tests.support.tasks import IMAGE
 from tests.workspace.trees import commit, make_tree
 
-MANUAL = Path(__file__).parents[2] / "docs" / "retraining.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "retraining.md"
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from tests.support.clusters.kubelet import Kubelet
 from tests.support.waiting import free_port, until
 
 NAMESPACE = "training"
-DOC = Path(__file__).parents[3] / "docs" / "kubernetes.md"
+DOC = Path(__file__).parents[3] / "docs" / "reference" / "kubernetes.md"
 COLLECTIONS = {
     "jobs": "apis/batch/v1",
     "pytorchjobs": "apis/kubeflow.org/v1",
