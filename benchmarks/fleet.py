@@ -15,7 +15,7 @@ import bisect
 import functools
 import sys
 
-from airflow_sm_torch.lifecycle.budget import BURST_SECONDS
+from airflow_sm_torch.lifecycle.rate_limit import BURST_SECONDS
 from airflow_sm_torch.provider_info import OPTIONS
 from benchmarks.fleet_scene import SIDES, Figures, measure
 

@@ -35,7 +35,7 @@ SCRIPT = 'cat "$1"\ntimes > "$2"\n'
 SUBMIT = """
 import json, sys
 from airflow_sm_torch import TorchJobOperator
-from airflow_sm_torch.operators.planning import Planner
+from airflow_sm_torch.operators.training.planner import Planner
 
 planner = Planner(TorchJobOperator(task_id="flood", **json.loads(sys.argv[1])))
 backend = planner.hook.backend

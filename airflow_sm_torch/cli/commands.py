@@ -43,7 +43,7 @@ class Commands:
             print(text, file=self._output, flush=self._arguments.follow)
 
     def cancel(self) -> None:
-        from airflow_sm_torch.operators.other_job import OtherJob
+        from airflow_sm_torch.operators.common.other_job import OtherJob
         from airflow_sm_torch.triggers.inline import wait_inline
 
         hook, handle = self._job()

@@ -16,7 +16,7 @@ from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.secrets import Secrets
-from airflow_sm_torch.operators.parsing import is_rendered
+from airflow_sm_torch.operators.arguments.parse_time import is_rendered
 
 _WIDTH = 100
 _INDENT = "    "

@@ -24,7 +24,7 @@ from airflow_sm_torch.hooks.registry import hook_at, hook_class
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import JobSpec
-from airflow_sm_torch.lifecycle.arguments import CheckedArguments, check_arguments
+from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments, check_arguments
 
 _GOOD_ENOUGH = (Verdict.OK, Verdict.WARNING)
 

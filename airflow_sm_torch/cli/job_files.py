@@ -23,9 +23,9 @@ from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.validation import unknown_argument
-from airflow_sm_torch.lifecycle.surroundings import Log
-from airflow_sm_torch.operators.planning import Planner
+from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.operators.torch_job import TorchJobOperator
+from airflow_sm_torch.operators.training.planner import Planner
 from airflow_sm_torch.workspace.sources import resolved
 
 _OVERRIDE = r"(?s)(~|\+{0,2}[\w./@-]+=).*"

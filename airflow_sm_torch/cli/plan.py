@@ -15,7 +15,7 @@ from airflow_sm_torch.cli.progress import Progress
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError, any_about
-from airflow_sm_torch.operators.planning import DRY_RUN_ID, UNSET_DEPLOYMENT, Planner
+from airflow_sm_torch.operators.training.planner import DRY_RUN_ID, UNSET_DEPLOYMENT, Planner
 from airflow_sm_torch.workspace.image.address import ecr_region
 
 _STAND_IN_REGION = "us-east-1"

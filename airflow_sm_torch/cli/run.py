@@ -17,12 +17,10 @@ from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.stops import Stop, StopCause
-from airflow_sm_torch.lifecycle.finishing import Finisher
+from airflow_sm_torch.lifecycle.finisher import Finisher
 from airflow_sm_torch.lifecycle.record import Memory
 from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Watch
-from airflow_sm_torch.operators.accounts import settle
-from airflow_sm_torch.operators.planning import DRY_RUN_ID, Planner
-from airflow_sm_torch.operators.trying import (
+from airflow_sm_torch.operators.training.attempt import (
     new_attempt,
     new_patience,
     settings_of,
@@ -30,6 +28,8 @@ from airflow_sm_torch.operators.trying import (
     stop_persistently,
     trigger_for,
 )
+from airflow_sm_torch.operators.training.planner import DRY_RUN_ID, Planner
+from airflow_sm_torch.operators.training.results import settle
 from airflow_sm_torch.triggers.bookmark import MemoryBookmark
 from airflow_sm_torch.triggers.inline import wait_inline
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger

@@ -20,9 +20,9 @@ from airflow_sm_torch.decorators.source import source_of
 from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.job.errors import NO_VALUE, Problem, noting
 from airflow_sm_torch.job.spec import is_s3
-from airflow_sm_torch.lifecycle.arguments import check_arguments
+from airflow_sm_torch.lifecycle.submit.arguments import check_arguments
+from airflow_sm_torch.operators.arguments.parse_time import is_rendered, unknown_keywords
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
-from airflow_sm_torch.operators.parsing import is_rendered, unknown_keywords
 from airflow_sm_torch.operators.torch_job import ReadOutput, TorchJobOperator
 
 if TYPE_CHECKING:

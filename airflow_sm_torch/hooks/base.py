@@ -21,11 +21,11 @@ from airflow_sm_torch.job.states import JobState, JobStatus
 from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.cost import recorded_price
-from airflow_sm_torch.lifecycle.evidence import with_cause
-from airflow_sm_torch.lifecycle.final_metrics import with_final_metrics
-from airflow_sm_torch.lifecycle.log_query import query_logs
+from airflow_sm_torch.lifecycle.logs.evidence import with_cause
+from airflow_sm_torch.lifecycle.logs.final_metrics import with_final_metrics
+from airflow_sm_torch.lifecycle.logs.query import query_logs
+from airflow_sm_torch.lifecycle.logs.series import Sample, read_series
 from airflow_sm_torch.lifecycle.report import result_of
-from airflow_sm_torch.lifecycle.series import Sample, read_series
 from airflow_sm_torch.provider_info import PAGE_PREFIX
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
 from airflow_sm_torch.hooks.tasks import TaskKey, identity_of, map_index_of
-from airflow_sm_torch.lifecycle.reaping import TaskView
+from airflow_sm_torch.lifecycle.reaper import TaskView
 from airflow_sm_torch.lifecycle.record import JOBS_KEY, RECORD_KEY
 
 # A decorated task's return value is its function's, so it keeps the job's under a key of its own.

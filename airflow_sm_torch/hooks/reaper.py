@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
-from airflow_sm_torch.lifecycle.budget import Budget
-from airflow_sm_torch.lifecycle.engine import UnexpectedError
-from airflow_sm_torch.lifecycle.reaping import Orphan, Reaper, Tasks
-from airflow_sm_torch.lifecycle.surroundings import Log
+from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.rate_limit import Budget
+from airflow_sm_torch.lifecycle.reaper import Orphan, Reaper, Tasks
+from airflow_sm_torch.lifecycle.watch.engine import UnexpectedError
 
 
 def reap(

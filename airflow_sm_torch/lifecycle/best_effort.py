@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from airflow_sm_torch.job.errors import SmTorchError
-from airflow_sm_torch.lifecycle.engine import UnexpectedError
-from airflow_sm_torch.lifecycle.surroundings import Log
+from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.watch.engine import UnexpectedError
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from airflow_sm_torch.job.errors import EngineError, InvalidJobError, Problem, T
 from airflow_sm_torch.job.spec import PRICE_TAG
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.wording import duration
-from airflow_sm_torch.lifecycle.surroundings import Log
+from airflow_sm_torch.lifecycle.protocols import Log
 
 _HOUR = 3600
 _GIVEN = "price_per_hour"

@@ -10,8 +10,8 @@ from pydantic import BaseModel, RootModel, field_validator
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.stops import Stop, StopCause
+from airflow_sm_torch.lifecycle.protocols import Log, Store
 from airflow_sm_torch.lifecycle.stored import opened
-from airflow_sm_torch.lifecycle.surroundings import Log, Store
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from airflow_sm_torch.lifecycle.surroundings import Log
+from airflow_sm_torch.lifecycle.protocols import Log
 
 Model = TypeVar("Model", bound=BaseModel)
 

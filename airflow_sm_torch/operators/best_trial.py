@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, TriggerRule
 
-from airflow_sm_torch.operators.checking import checked, refuse_literals
+from airflow_sm_torch.operators.arguments.checks import checked, refuse_literals
 from airflow_sm_torch.registry.arguments import PickArguments
 
 if TYPE_CHECKING:
@@ -54,8 +54,8 @@ class TorchBestTrialOperator(BaseOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-        from airflow_sm_torch.operators.candidates import Examiner
-        from airflow_sm_torch.operators.trials import MOST_SHOWN, examined, gather, ranked
+        from airflow_sm_torch.operators.models.candidates import Examiner
+        from airflow_sm_torch.operators.models.trials import MOST_SHOWN, examined, gather, ranked
 
         arguments = checked(PickArguments, {name: getattr(self, name) for name in PickArguments.model_fields})
         metric = arguments.metric

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
+from airflow_sm_torch.operators.common.deferral import defer
 from airflow_sm_torch.operators.exceptions import for_airflow
-from airflow_sm_torch.operators.waiting import defer
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_sm_torch.lifecycle.report import Report
-    from airflow_sm_torch.operators.other_job import OtherJob
+    from airflow_sm_torch.operators.common.other_job import OtherJob
 
 
 class TorchJobCancelOperator(BaseOperator):
@@ -49,7 +49,7 @@ class TorchJobCancelOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow_sm_torch.job.stops import Stop, StopCause
-        from airflow_sm_torch.lifecycle.patience import persistently
+        from airflow_sm_torch.lifecycle.retry import persistently
         from airflow_sm_torch.triggers.inline import wait_inline
 
         job, ti = self._job(self.job), context["ti"]
@@ -80,6 +80,6 @@ class TorchJobCancelOperator(BaseOperator):
         return self._job(report.job_handle).result(report)
 
     def _job(self, job: object) -> OtherJob:
-        from airflow_sm_torch.operators.other_job import OtherJob
+        from airflow_sm_torch.operators.common.other_job import OtherJob
 
         return OtherJob(job, self.poll_interval, verify=self.verify, botocore_config=self.botocore_config)

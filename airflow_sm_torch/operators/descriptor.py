@@ -18,8 +18,8 @@ from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed, ref
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.validation import unknown_argument
-from airflow_sm_torch.operators.literals import as_literals
-from airflow_sm_torch.operators.parsing import unknown_keywords
+from airflow_sm_torch.operators.arguments.literals import as_literals
+from airflow_sm_torch.operators.arguments.parse_time import unknown_keywords
 from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, TorchJobOperator
 from airflow_sm_torch.workspace.sources import resolved
 

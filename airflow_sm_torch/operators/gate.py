@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_sm_torch.operators.checking import checked, refuse_literals
+from airflow_sm_torch.operators.arguments.checks import checked, refuse_literals
 from airflow_sm_torch.registry.arguments import GateArguments, Whereabouts
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class TorchModelGateOperator(BaseOperator):
         self.botocore_config = botocore_config
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_sm_torch.operators.gate_run import GateRun
+        from airflow_sm_torch.operators.models.gate_decision import GateRun
 
         return GateRun(self, context).decide()
 
@@ -86,7 +86,7 @@ class TorchModelGateOperator(BaseOperator):
         """The registry that this gate will use for a job in `job_place`, for a task upstream to call."""
         from airflow.sdk.definitions.param import process_params
 
-        from airflow_sm_torch.operators.gate_run import registry_at
+        from airflow_sm_torch.operators.models.gate_decision import registry_at
 
         # The caller's context, as the gate will see it.
         conf = context["dag_run"].conf

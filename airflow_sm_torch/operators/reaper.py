@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_sm_torch.job.owner import Owner
-    from airflow_sm_torch.lifecycle.reaping import TaskView
+    from airflow_sm_torch.lifecycle.reaper import TaskView
 
 
 class TorchJobReaperOperator(BaseOperator):
@@ -55,7 +55,7 @@ class TorchJobReaperOperator(BaseOperator):
 def _view(owner: Owner) -> TaskView:
     from airflow_sm_torch.hooks.tasks import XComs, task_state
     from airflow_sm_torch.job.stops import GONE
-    from airflow_sm_torch.lifecycle.reaping import TaskView
+    from airflow_sm_torch.lifecycle.reaper import TaskView
 
     state = task_state(owner)
     if state == GONE:

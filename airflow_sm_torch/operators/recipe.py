@@ -13,14 +13,14 @@ from airflow_sm_torch.importers.imported import Fallbacks
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import JobSpec
-from airflow_sm_torch.operators.checking import refuse_literals
+from airflow_sm_torch.operators.arguments.checks import refuse_literals
 from airflow_sm_torch.operators.exceptions import without_retry
 from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, Given, TorchJobOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.task_run import TaskRun
+    from airflow_sm_torch.operators.training.runner import TaskRun
 
 _FILES = ("recipe", "collection", "config", "cluster_config")
 _SETTINGS = ("overrides", "role", "instance_type", "aws_conn_id", "region_name", "sagemaker_options")

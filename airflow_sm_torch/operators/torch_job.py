@@ -14,14 +14,14 @@ from airflow.sdk import Asset, BaseOperator, XComArg
 
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.links import ConsoleLink, LogsLink, StopLink
-from airflow_sm_torch.operators.assets import assets_among, with_locations
+from airflow_sm_torch.operators.arguments.parse_time import impossible_literals, is_rendered, unknown_keywords
+from airflow_sm_torch.operators.common.assets import assets_among, with_locations
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
-from airflow_sm_torch.operators.parsing import impossible_literals, is_rendered, unknown_keywords
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.task_run import TaskRun
+    from airflow_sm_torch.operators.training.runner import TaskRun
 
 _Value = TypeVar("_Value")
 # A value, a template, or another task's result.
@@ -213,7 +213,7 @@ class TorchJobOperator(BaseOperator):
         self.killed = True
 
     def dry_run(self) -> None:
-        from airflow_sm_torch.operators.planning import DRY_RUN_ID, Planner
+        from airflow_sm_torch.operators.training.planner import DRY_RUN_ID, Planner
 
         try:
             Planner(self).show_plan(run_id=DRY_RUN_ID, map_index=-1)
@@ -226,7 +226,7 @@ class TorchJobOperator(BaseOperator):
 
     def get_openlineage_facets_on_start(self) -> Any:
         """OpenLineage asks this at the task's end too."""
-        from airflow_sm_torch.operators.lineage import lineage_of
+        from airflow_sm_torch.operators.training.lineage import lineage_of
 
         return lineage_of(self)
 
@@ -245,6 +245,6 @@ class TorchJobOperator(BaseOperator):
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def _run(self, context: Context) -> TaskRun:
-        from airflow_sm_torch.operators.task_run import TaskRun
+        from airflow_sm_torch.operators.training.runner import TaskRun
 
         return TaskRun(self, context)

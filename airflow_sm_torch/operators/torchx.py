@@ -11,7 +11,7 @@ from typing import Any
 
 from airflow_sm_torch.importers.imported import Fallbacks
 from airflow_sm_torch.importers.torchx import import_torchx
-from airflow_sm_torch.operators.literals import as_literals
+from airflow_sm_torch.operators.arguments.literals import as_literals
 from airflow_sm_torch.workspace.sources import resolved
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from airflow_sm_torch.backends.base import LogStream
-from airflow_sm_torch.lifecycle.log_reader import Call, latest_attempt
-from airflow_sm_torch.lifecycle.series import Sample, StreamMetrics, last_values
+from airflow_sm_torch.lifecycle.logs.reader import Call, latest_attempt
+from airflow_sm_torch.lifecycle.logs.series import Sample, StreamMetrics, last_values
 from airflow_sm_torch.plugin.engines import FRESH_SECONDS, stream_labels
 from airflow_sm_torch.plugin.log_pages import read_on
 from airflow_sm_torch.runtime.metrics.reader import STEP

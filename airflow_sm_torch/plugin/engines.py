@@ -13,8 +13,8 @@ from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.handle import Handle, Place
-from airflow_sm_torch.lifecycle.budget import Budget
-from airflow_sm_torch.lifecycle.finding import Found, look_up
+from airflow_sm_torch.lifecycle.discovery import Found, look_up
+from airflow_sm_torch.lifecycle.rate_limit import Budget
 
 Answer = TypeVar("Answer")
 Function = TypeVar("Function", bound=Callable[..., Any])

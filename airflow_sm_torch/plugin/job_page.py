@@ -12,8 +12,8 @@ from airflow_sm_torch.job.errors import EngineError
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import JobState
 from airflow_sm_torch.job.stops import Stop
-from airflow_sm_torch.lifecycle.evidence import Evidence, gather_evidence
-from airflow_sm_torch.lifecycle.log_reader import LONGEST_LINE, Expected
+from airflow_sm_torch.lifecycle.logs.evidence import Evidence, gather_evidence
+from airflow_sm_torch.lifecycle.logs.reader import LONGEST_LINE, Expected
 from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.plugin import access, engines, history, log_pages, no_job, rendering, timeline
 from airflow_sm_torch.plugin.access import READ_LOGS, READ_XCOMS, STOP, VIEW, Viewer, needs

@@ -14,7 +14,7 @@ from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
 from airflow_sm_torch.job.handle import JOB_NAME, Handle, Place
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
-from airflow_sm_torch.lifecycle.finding import Found, find
+from airflow_sm_torch.lifecycle.discovery import Found, find
 from airflow_sm_torch.plugin import OWNERS_OF_JOBS, engines
 
 _OTHER_RUNS = 10

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from airflow_sm_torch.backends.base import LogLine, LogPage, LogStream
-from airflow_sm_torch.lifecycle.log_reader import Call
+from airflow_sm_torch.lifecycle.logs.reader import Call
 from airflow_sm_torch.plugin.hidden_lines import hidden_lines
 from airflow_sm_torch.runtime.terminal import as_seen
 

@@ -14,7 +14,7 @@ from airflow_sm_torch.job.errors import SmTorchError
 from airflow_sm_torch.job.handle import JOB_NAME, Handle
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
-from airflow_sm_torch.lifecycle.finding import Found
+from airflow_sm_torch.lifecycle.discovery import Found
 from airflow_sm_torch.plugin import MAP_INDEX_PLACEHOLDER, engines, job_search
 
 MOST_EARLIER_JOBS = 10

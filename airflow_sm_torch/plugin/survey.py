@@ -13,8 +13,8 @@ from airflow_sm_torch.job.errors import EngineError, SmTorchError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.owner import DETACHED_TAG, Owner
 from airflow_sm_torch.job.states import JobStatus
-from airflow_sm_torch.lifecycle.finding import tags_may_lag
-from airflow_sm_torch.lifecycle.reaping import why_orphaned
+from airflow_sm_torch.lifecycle.discovery import tags_may_lag
+from airflow_sm_torch.lifecycle.reaper import why_orphaned
 from airflow_sm_torch.plugin import engines
 
 _REST_SECONDS = 10

@@ -14,14 +14,14 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_sm_torch.job.errors import EngineUnreachableError, Problem, suggest
 from airflow_sm_torch.job.states import JobState
 from airflow_sm_torch.links import ConsoleLink, LogsLink
+from airflow_sm_torch.operators.common.deferral import defer
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, for_airflow
-from airflow_sm_torch.operators.waiting import defer
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_sm_torch.lifecycle.report import Report
-    from airflow_sm_torch.operators.other_job import OtherJob
+    from airflow_sm_torch.operators.common.other_job import OtherJob
 
 
 class TorchJobSensor(BaseSensorOperator):
@@ -113,7 +113,7 @@ class TorchJobSensor(BaseSensorOperator):
         return self._job_at(self.handle())
 
     def _job_at(self, job: object) -> OtherJob:
-        from airflow_sm_torch.operators.other_job import OtherJob
+        from airflow_sm_torch.operators.common.other_job import OtherJob
 
         return OtherJob(job, verify=self.verify, botocore_config=self.botocore_config)
 

@@ -16,10 +16,10 @@ from airflow_sm_torch.hooks.tasks import task_state
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import JobState
 from airflow_sm_torch.job.stops import Stop
-from airflow_sm_torch.lifecycle.following import Follower, Wishes
-from airflow_sm_torch.lifecycle.log_reader import Bookmark
-from airflow_sm_torch.lifecycle.surroundings import Log
-from airflow_sm_torch.lifecycle.watcher import Watcher
+from airflow_sm_torch.lifecycle.logs.reader import Bookmark
+from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.watch.follower import Follower, Wishes
+from airflow_sm_torch.lifecycle.watch.watcher import Watcher
 from airflow_sm_torch.triggers.bookmark import XComBookmark
 from airflow_sm_torch.triggers.handover import outlast_worker
 from airflow_sm_torch.triggers.watchers import watcher_at

@@ -9,7 +9,7 @@ from typing import Any
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_at, hook_class
 from airflow_sm_torch.job.handle import Place
-from airflow_sm_torch.lifecycle.watcher import Rates, Watcher
+from airflow_sm_torch.lifecycle.watch.watcher import Rates, Watcher
 
 # A watcher removes itself with its last job, so nothing here outlives its use.
 _watchers: dict[tuple[asyncio.AbstractEventLoop, Place, str], Watcher] = {}

@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_sm_torch import FailureClass, JobState
 from airflow_sm_torch.job.errors import JobNotFoundError, NameTakenError
 from airflow_sm_torch.job.stops import Stop, StopCause
-from airflow_sm_torch.operators.planning import Planner
+from airflow_sm_torch.operators.training.planner import Planner
 from tests.backends.engines import SLEEPER, failure_of
 from tests.operators.rig import in_background
 from tests.support.waiting import until

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from airflow_sm_torch.lifecycle.launcher import Launcher
-from airflow_sm_torch.operators.planning import Planner
+from airflow_sm_torch.lifecycle.submit.builder import Launcher
+from airflow_sm_torch.operators.training.planner import Planner
 from tests.backends.sagemaker_tasks import BUCKET
 from tests.support.web import serving
 

@@ -12,7 +12,7 @@ from airflow_sm_torch.backends.cluster.card import CARD_KEY
 from airflow_sm_torch.hooks.reaper import reap
 from airflow_sm_torch.job.errors import JobFailedError, JobNotFoundError
 from airflow_sm_torch.job.handle import Handle
-from airflow_sm_torch.lifecycle.reaping import TaskView
+from airflow_sm_torch.lifecycle.reaper import TaskView
 from airflow_sm_torch.lifecycle.record import RECORD_KEY
 from tests.backends.engines import CLUSTERS, on_clusters
 from tests.support.tasks import fire

@@ -9,7 +9,7 @@ from airflow_sm_torch.hooks.reaper import reap
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.owner import DETACHED_TAG, Owner
 from airflow_sm_torch.job.stops import Stop
-from airflow_sm_torch.lifecycle.reaping import TaskView
+from airflow_sm_torch.lifecycle.reaper import TaskView
 
 PLACE = "sagemaker://aws_default/us-west-2"
 GONE = TaskView(exists=False)

@@ -16,8 +16,8 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_sm_torch import TorchJobOperator
 from airflow_sm_torch.backends.base import BaseImage
 from airflow_sm_torch.job.errors import EngineUnreachableError, SmTorchError
-from airflow_sm_torch.lifecycle.launcher import Launcher
-from airflow_sm_torch.operators.planning import Planner
+from airflow_sm_torch.lifecycle.submit.builder import Launcher
+from airflow_sm_torch.operators.training.planner import Planner
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.workspace.image.address import Address
 from tests.backends.sagemaker_tasks import BUCKET

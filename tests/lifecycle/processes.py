@@ -13,15 +13,15 @@ from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.secrets import Secrets
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.stops import Stop, StopCause
-from airflow_sm_torch.lifecycle.arguments import CheckedArguments
-from airflow_sm_torch.lifecycle.attempt import Attempt
-from airflow_sm_torch.lifecycle.budget import Budget
-from airflow_sm_torch.lifecycle.finishing import Finisher
-from airflow_sm_torch.lifecycle.launcher import Launcher
-from airflow_sm_torch.lifecycle.patience import Patience
-from airflow_sm_torch.lifecycle.reaping import Reaper, TaskView
+from airflow_sm_torch.lifecycle.finisher import Finisher
+from airflow_sm_torch.lifecycle.rate_limit import Budget
+from airflow_sm_torch.lifecycle.reaper import Reaper, TaskView
 from airflow_sm_torch.lifecycle.record import Memory
+from airflow_sm_torch.lifecycle.retry import Patience
 from airflow_sm_torch.lifecycle.steps import Done
+from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments
+from airflow_sm_torch.lifecycle.submit.attempt import Attempt
+from airflow_sm_torch.lifecycle.submit.builder import Launcher
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 from tests.lifecycle.engine import PLACE, MemoryBackend
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from airflow_sm_torch.backends.base import LogLine
-from airflow_sm_torch.lifecycle.series import StreamMetrics
+from airflow_sm_torch.lifecycle.logs.series import StreamMetrics
 from airflow_sm_torch.runtime.metrics.reader import MetricReader, redraws
 from airflow_sm_torch.runtime.reporting import messages
 

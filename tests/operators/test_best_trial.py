@@ -5,8 +5,8 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from airflow_sm_torch import TorchBestTrialOperator, TorchJobOperator
-from airflow_sm_torch.operators.candidates import UnsureMetricsError
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.operators.models.candidates import UnsureMetricsError
 from tests.operators.test_metrics import last_words
 from tests.support.endings import save_model
 from tests.support.sagemaker_double import Script

@@ -12,8 +12,8 @@ from airflow_sm_torch import TorchJobOperator, TorchModelGateOperator
 from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.job.errors import AccessDeniedError
 from airflow_sm_torch.job.handle import Place
-from airflow_sm_torch.operators.candidates import UnsureMetricsError
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.operators.models.candidates import UnsureMetricsError
 from tests.operators.rig import in_background
 from tests.operators.test_metrics import last_words
 from tests.registry.models import LOCAL, SAGEMAKER, day, standings

@@ -10,7 +10,7 @@ from airflow_sm_torch import TorchJobOperator
 from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.spec import JobSpec
-from airflow_sm_torch.operators.planning import Planner
+from airflow_sm_torch.operators.training.planner import Planner
 from tests.backends.test_cluster_plans import NEEDED
 from tests.workspace.trees import make_tree
 

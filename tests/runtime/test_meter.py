@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_sm_torch.backends.base import LogLine
-from airflow_sm_torch.lifecycle.series import StreamMetrics, last_values
+from airflow_sm_torch.lifecycle.logs.series import StreamMetrics, last_values
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.metrics.collector import LINES_READ, LINES_SKIMMED, Meter
 from airflow_sm_torch.runtime.metrics.points import POINTS_AT_ONCE

@@ -10,12 +10,12 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard
-from airflow_sm_torch.backends.cluster.draft import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import Draft
 from airflow_sm_torch.backends.kubernetes import kinds, releases, tombstones
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError, RefusedError
+from airflow_sm_torch.backends.kubernetes.configmaps import abridged
 from airflow_sm_torch.backends.kubernetes.export import may_hold_chart, write_chart
 from airflow_sm_torch.backends.kubernetes.helm import Helm
-from airflow_sm_torch.backends.kubernetes.holders import abridged
 from airflow_sm_torch.backends.kubernetes.inventory import Inventory
 from airflow_sm_torch.backends.kubernetes.kinds import Object
 from airflow_sm_torch.backends.kubernetes.logs import Logs

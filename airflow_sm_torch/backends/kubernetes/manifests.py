@@ -6,7 +6,7 @@ import json
 
 from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard
-from airflow_sm_torch.backends.cluster.draft import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import Draft
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.kinds import Object
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions

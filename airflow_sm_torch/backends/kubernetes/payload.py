@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from airflow_sm_torch.backends import s3
+from airflow_sm_torch.backends.atomic_files import drafting
 from airflow_sm_torch.backends.aws import Aws, translated
 from airflow_sm_torch.backends.base import Job
-from airflow_sm_torch.backends.drafts import drafting
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.launch import RUNTIME_FILE
 from airflow_sm_torch.job.errors import NO_VALUE, EngineError, Problem

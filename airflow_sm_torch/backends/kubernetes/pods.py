@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
-from airflow_sm_torch.backends.cluster.draft import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import Draft
 from airflow_sm_torch.backends.kubernetes import kinds
-from airflow_sm_torch.backends.kubernetes.holders import holder, projected
+from airflow_sm_torch.backends.kubernetes.configmaps import holder, projected
 from airflow_sm_torch.backends.kubernetes.kinds import Object
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER, RUNTIME_FOLDER, KubernetesOptions
 from airflow_sm_torch.backends.kubernetes.payload import LARGEST_OBJECT_BYTES, Payload

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from airflow_sm_torch.backends.base import Job
-from airflow_sm_torch.backends.cluster.draft import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import Draft
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError, RefusedError
 from airflow_sm_torch.backends.kubernetes.kinds import SERVER, SERVER_KEY, Object

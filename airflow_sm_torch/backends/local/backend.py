@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.backends import log_files
+from airflow_sm_torch.backends.atomic_files import drafting
 from airflow_sm_torch.backends.base import (
     Backend,
     BaseImage,
@@ -29,7 +30,6 @@ from airflow_sm_torch.backends.base import (
     Submission,
     unpaced,
 )
-from airflow_sm_torch.backends.drafts import drafting
 from airflow_sm_torch.backends.launch import (
     job_environment,
     launch_document,

@@ -6,8 +6,8 @@ import hashlib
 from pathlib import Path, PurePosixPath
 
 from airflow_sm_torch.backends import s3
+from airflow_sm_torch.backends.atomic_files import drafting
 from airflow_sm_torch.backends.aws import Aws, translated
-from airflow_sm_torch.backends.drafts import drafting
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 

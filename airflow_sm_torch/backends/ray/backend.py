@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, 
 from airflow_sm_torch.backends.cluster import card as common
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard, Standing, failed
-from airflow_sm_torch.backends.cluster.draft import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import Draft
 from airflow_sm_torch.backends.launch import master_port
 from airflow_sm_torch.backends.ray import driver, logs, packages
 from airflow_sm_torch.backends.ray.client import Dashboard

@@ -14,7 +14,7 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import JobCard
-from airflow_sm_torch.backends.cluster.draft import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import Draft
 from airflow_sm_torch.backends.slurm.facts import Facts, Inquirer
 from airflow_sm_torch.backends.slurm.logs import Logs
 from airflow_sm_torch.backends.slurm.options import SlurmOptions

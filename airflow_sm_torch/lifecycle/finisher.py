@@ -1,0 +1,139 @@
+"""The half of a try that follows the submit. It needs the record, and none of the task's files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from airflow_sm_torch.job.errors import AccessDeniedError, EngineUnreachableError
+from airflow_sm_torch.job.handle import Handle
+from airflow_sm_torch.job.owner import Owner
+from airflow_sm_torch.job.states import FailureClass, JobState
+from airflow_sm_torch.job.stops import Stop, StopCause
+from airflow_sm_torch.lifecycle.best_effort import best_effort
+from airflow_sm_torch.lifecycle.discovery import Connect, Found, recorded_job
+from airflow_sm_torch.lifecycle.protocols import Count, Log
+from airflow_sm_torch.lifecycle.record import Memory, Record
+from airflow_sm_torch.lifecycle.report import Report
+from airflow_sm_torch.lifecycle.retry import Patience
+from airflow_sm_torch.lifecycle.steps import Done, Pause, Step, Watch
+
+Answer = TypeVar("Answer")
+
+_UNRECORDED = "The job's success could not be put in the task's record."
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """Turns a job's ending into the try's, and a try's ending into its job's."""
+
+    owner: Callable[[], Owner]
+    try_number: int
+    max_tries: int
+    connect: Connect
+    memory: Memory
+    patience: Callable[[], Patience]
+    log: Log
+    count: Count
+
+    def conclude(self, report: Report) -> Step:
+        """Take the outcome of a `Watch`."""
+        handle = Handle.parse(report.job_handle)
+        if report.succeeded:
+            with best_effort(self.log, _UNRECORDED):
+                self.memory.amend(self._record_of(handle), released=True, has_ended=True)
+            return Done(handle, report.job)
+        record = self._record_of(handle)
+        if stop := _stop_called_for(report):
+            self.memory.amend(record, stop=stop)
+            return self._patiently(lambda: self._stop_and_watch(handle, stop))
+        failure = report.failure(record.own_stop)
+        released = report.job.released
+        self.memory.amend(record, released=released, has_ended=released, awaited_by_try=None)
+        if failure.failure_class not in (FailureClass.CAPACITY, FailureClass.QUOTA):
+            raise failure
+        return self.patience().after_refusal(failure)
+
+    def keep_result(self, result: dict[str, Any]) -> None:
+        """For a retry, which then needs neither the engine nor the task's files."""
+        with best_effort(self.log, _UNRECORDED):
+            if self.memory.last_record:
+                self.memory.amend(self.memory.last_record, released=True, has_ended=True, result=result)
+
+    def kept_result(self) -> dict[str, Any] | None:
+        """The result of the task's job, if that has succeeded and no Clear has come since."""
+        record = self.memory.record()
+        return record.result if record and record.max_tries == self.max_tries else None
+
+    def rejoin(self) -> Step | None:
+        """For a try that can make no job: go on with the recorded one, unless that has failed or is gone."""
+        record = self.memory.record()
+        if record is None or record.max_tries != self.max_tries or (record.released and not record.succeeded):
+            return None
+        return self._patiently(lambda: self._rejoin(record))
+
+    def note_stop(self, stop: Stop) -> bool:
+        """Remember that a stop is this task's own, so that its retry submits again. True if it was noted."""
+        record = self.memory.record()
+        if record and not record.released:
+            self.memory.amend(record, stop=record.own_stop or stop)
+        return record is not None
+
+    def stop_job(self, stop: Stop) -> None:
+        """Ask the engine to stop this task's job, if it has a live one. Raises `EngineError`."""
+        record = self.memory.last_record or self.memory.record()
+        if record and not record.released and (job := recorded_job(self.connect, self.owner(), record)):
+            self.stop(job, stop)
+
+    def stop(self, job: Found, stop: Stop) -> None:
+        if not job.status.released and not job.status.stopping:
+            self._stop(job.handle, stop)
+
+    def _rejoin(self, record: Record) -> Step | None:
+        job = recorded_job(self.connect, self.owner(), record)
+        if job is None:
+            return None
+        is_awaited = record.awaited_by_try == self.try_number
+        if is_awaited and record.own_stop:
+            self.stop(job, record.own_stop)
+            return Watch(job.handle, stopping=True)
+        is_lost = record.own_stop or job.status.state.is_verdict
+        if is_lost and not (is_awaited or job.status.state is JobState.SUCCEEDED):
+            return None
+        self.connect(job.handle.place).complete_submit(job.handle.name)
+        self.memory.amend(record, awaited_by_try=self.try_number)
+        return Watch(job.handle)
+
+    def _stop_and_watch(self, handle: Handle, stop: Stop) -> Watch:
+        self._stop(handle, stop)
+        return Watch(handle, stopping=True)
+
+    def _stop(self, handle: Handle, stop: Stop) -> None:
+        self.connect(handle.place).stop(handle.name, stop)
+        self.count("stops")
+        self.log.info("%s", stop.announcement(handle.name))
+
+    def _patiently(self, work: Callable[[], Answer]) -> Answer | Pause:
+        try:
+            return work()
+        except (EngineUnreachableError, AccessDeniedError) as error:
+            return self.patience().after_outage(error)
+
+    def _record_of(self, handle: Handle) -> Record:
+        """The event says whose verdict this is, should the record be damaged or gone."""
+        return self.memory.record() or Record(
+            handle=str(handle),
+            max_tries=self.max_tries,
+            job_round=str(self.max_tries),
+            awaited_by_try=self.try_number,
+        )
+
+
+def _stop_called_for(report: Report) -> Stop | None:
+    if report.outcome == "stalled":
+        return Stop(cause=StopCause.STALL_TIMEOUT, detail=report.waited)
+    if report.outcome == "blocked":
+        why = f"it could not go on: {report.job.reason.rstrip('.')}"
+        return Stop(cause=StopCause.TASK, detail=why, special_class=report.job.failure_class)
+    return None

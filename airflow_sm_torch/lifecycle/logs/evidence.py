@@ -1,0 +1,81 @@
+"""Why a job failed, from the last lines of its hosts."""
+
+from __future__ import annotations
+
+import heapq
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from airflow_sm_torch.backends.base import Backend, LogLine, LogStream
+from airflow_sm_torch.job.errors import EngineError
+from airflow_sm_torch.job.states import JobState, JobStatus
+from airflow_sm_torch.lifecycle.diagnosis import Diagnosis, diagnosis_in
+from airflow_sm_torch.lifecycle.logs.reader import TAIL_LINES, Call, Expected, latest_attempt, shown
+from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.reporting.first_failure import as_text, first_failure
+
+_LAST_LINES = 15
+_LONGEST_LAST_LINE = 500
+# The most that CloudWatch gives in one call.
+_LONG_TAIL_LINES = 10_000
+# A success, and a stop.
+_NO_FAILURE_CODES = (0, 143)
+
+
+class Evidence(NamedTuple):
+    cause: str = ""
+    last_lines: tuple[str, ...] = ()
+    # Whether every host's last line had come.
+    complete: bool = False
+    diagnosis: Diagnosis | None = None
+
+
+def gather_evidence(call: Call, name: str, expected: Expected) -> Evidence:
+    """Blocks, and raises `EngineError`."""
+    streams = call(lambda backend: backend.log_streams(name))
+    said: dict[str, list[dict[str, Any]]] = {}
+    output: dict[str, list[LogLine]] = {}
+    closed = set()
+    # Earlier attempts, such as one that lost its spot instances, are not the cause.
+    for stream in latest_attempt(streams):
+        lines = _tail(call, name, stream, TAIL_LINES)
+        output[stream.host] = [line for line in lines if messages.parse(line.text) is None][-_LAST_LINES:]
+        own = _messages_in(lines)
+        if len(lines) >= TAIL_LINES and _may_be_buried(own):
+            own = _messages_in(_tail(call, name, stream, _LONG_TAIL_LINES))
+        said[stream.host] = own
+        closed |= {stream.id for message in own if message["kind"] == "exit"}
+    first = first_failure(said)
+    last = output[first["host"]] if first else list(heapq.merge(*output.values(), key=lambda line: line.time))
+    return Evidence(
+        cause=as_text(first) if first else "",
+        last_lines=tuple(shown(line)[:_LONGEST_LAST_LINE] for line in last[-_LAST_LINES:]),
+        complete=expected.met_by(streams, closed),
+        diagnosis=diagnosis_in(first) if first else None,
+    )
+
+
+def with_cause(backend: Backend[Any], status: JobStatus) -> JobStatus:
+    """An engine's own reason says that a node has failed, or tells of whichever was the first to exit."""
+    if status.state is JobState.FAILED and (status.logs_are_final or status.metrics_incomplete):
+        with suppress(EngineError):
+            cause = gather_evidence(lambda use: use(backend), status.name, Expected.of(status)).cause
+            if cause.partition("\n")[0] not in status.reason:
+                return status.model_copy(update={"reason": f"{status.reason}\n{cause}".strip()})
+    return status
+
+
+def _may_be_buried(said: list[dict[str, Any]]) -> bool:
+    """A node repeats its failure until its end, unless it is killed first, or is of an earlier release."""
+    return not any(
+        message["kind"] == "failure" or (message["kind"] == "exit" and message["code"] in _NO_FAILURE_CODES)
+        for message in said
+    )
+
+
+def _messages_in(lines: list[LogLine]) -> list[dict[str, Any]]:
+    return [message for line in lines if (message := messages.parse(line.text))]
+
+
+def _tail(call: Call, name: str, stream: LogStream, count: int) -> list[LogLine]:
+    return call(lambda backend: backend.tail_logs(name, stream, count)).lines

@@ -1,0 +1,91 @@
+"""The retry rule: how one try waits out an outage, and a lack of capacity or quota."""
+
+from __future__ import annotations
+
+import random
+import time
+from dataclasses import dataclass
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
+
+from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError, JobFailedError
+from airflow_sm_torch.job.states import FailureClass
+from airflow_sm_torch.job.wording import duration
+from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.record import Memory
+from airflow_sm_torch.lifecycle.steps import Pause
+
+_FIRST_OUTAGE_PAUSE = 2
+_LONGEST_OUTAGE_PAUSE = 60
+_LONGEST_CAPACITY_PAUSE = 15 * 60
+
+
+def backoff(first: float, longest: float, earlier_failures: int) -> float:
+    """Doubling, with jitter so that tasks which failed together do not return together."""
+    return min(longest, first * 2.0 ** min(earlier_failures, 20)) * random.uniform(0.75, 1.0)
+
+
+def persistently(seconds: float = 90) -> Retrying:
+    """Repeats a call that gets no answer, where there is no deferring."""
+    return Retrying(
+        retry=retry_if_exception_type(EngineUnreachableError),
+        wait=wait_random_exponential(multiplier=0.5, max=10),
+        stop=stop_after_delay(seconds),
+        reraise=True,
+    )
+
+
+@dataclass(frozen=True)
+class Patience:
+    memory: Memory
+    log: Log
+    outage_timeout: float
+    capacity_timeout: float
+    first_capacity_pause: float
+    machine_choices: int
+
+    @property
+    def machine_choice(self) -> int:
+        return self.memory.waiting().refusals % self.machine_choices
+
+    def after_outage(self, error: EngineError, why: str = "rather than risk a second job") -> Pause:
+        waiting = self.memory.waiting()
+        waiting.outage_since = waiting.outage_since or time.time()
+        if time.time() - waiting.outage_since > self.outage_timeout:
+            raise JobFailedError(
+                f"The engine gave no answer for {duration(self.outage_timeout)} ([sm_torch] outage_timeout). "
+                f"[{FailureClass.INFRASTRUCTURE}]\n{error}",
+                FailureClass.INFRASTRUCTURE,
+            )
+        seconds = backoff(_FIRST_OUTAGE_PAUSE, _LONGEST_OUTAGE_PAUSE, waiting.outages)
+        waiting.outages += 1
+        self.memory.save(waiting)
+        self.log.warning("Waiting %s, %s: %s", duration(seconds), why, str(error))
+        return Pause(seconds)
+
+    def after_answer(self) -> None:
+        waiting = self.memory.waiting()
+        if waiting.outages:
+            self.memory.save(waiting.model_copy(update={"outage_since": None, "outages": 0}))
+
+    def after_refusal(self, refusal: JobFailedError) -> Pause:
+        """No pause while there is another kind of machine to ask for."""
+        waiting = self.memory.waiting()
+        waiting.refused_since = waiting.refused_since or time.time()
+        waiting.refusals += 1
+        self.memory.save(waiting)
+        self.log.warning("%s", str(refusal))
+        rounds, choice = divmod(waiting.refusals, self.machine_choices)
+        if choice:
+            self.log.info("Falling back to the next instance type.")
+            return Pause(0)
+        left = waiting.refused_since + self.capacity_timeout - time.time()
+        if left <= 0:
+            limit = f"Gave up after asking for {duration(self.capacity_timeout)} (capacity_timeout)."
+            raise JobFailedError(f"{refusal}\n{limit}", refusal.failure_class)
+        seconds = min(left, backoff(self.first_capacity_pause, _LONGEST_CAPACITY_PAUSE, rounds - 1))
+        self.log.info(
+            "Asking again in %s, and for %s in all. This spends none of the task's retries.",
+            *(duration(seconds), duration(self.capacity_timeout)),
+        )
+        return Pause(seconds)

@@ -1,0 +1,1 @@
+"""Watching many jobs at about the cost of one."""

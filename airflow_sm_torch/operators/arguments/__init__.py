@@ -1,0 +1,1 @@
+"""How operators take their arguments, and check them."""

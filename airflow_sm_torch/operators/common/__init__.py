@@ -1,0 +1,1 @@
+"""What operators and sensors of several kinds use."""

@@ -1,0 +1,1 @@
+"""What the gate and the pick of a sweep's best trial run on."""

@@ -1,0 +1,197 @@
+"""One try of a gate task."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from airflow_sm_torch.hooks.config import is_sensitive
+from airflow_sm_torch.hooks.models import open_registry
+from airflow_sm_torch.hooks.registry import hook_at
+from airflow_sm_torch.hooks.tasks import run_date
+from airflow_sm_torch.job.errors import NO_VALUE, Problem, noting
+from airflow_sm_torch.job.handle import Handle, Place
+from airflow_sm_torch.job.validation import validate
+from airflow_sm_torch.lifecycle.retry import persistently
+from airflow_sm_torch.operators.arguments.checks import checked
+from airflow_sm_torch.operators.common.assets import announce_model
+from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
+from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, Examiner, UnsureMetricsError
+from airflow_sm_torch.registry.arguments import Candidate, GateArguments, Whereabouts, keeps_models
+from airflow_sm_torch.registry.ledger import Registry
+from airflow_sm_torch.registry.rule import Metrics
+from airflow_sm_torch.registry.version import Entry, ModelVersion
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_sm_torch.operators.gate import TorchModelGateOperator
+
+# Kept with a version, beside those that its rule names. A model package has little room.
+_MOST_OTHER_METRICS = 100
+
+
+def registry_at(where: Whereabouts, job_place: Place | None) -> Registry:
+    place = Place.parse(where.registry) if where.registry else job_place
+    if place is None:
+        fix = "The candidate has no job that says where its model belongs. Give local:// or sagemaker://<conn_id>."
+        raise RefusedArgumentsError(Problem("registry", NO_VALUE, fix))
+    # A cluster has no registry of its own.
+    place = place if keeps_models(place) else Place("local")
+    return open_registry(str(place.job(where.model_name)), **_settings(where))
+
+
+def _settings(where: Whereabouts) -> dict[str, Any]:
+    return {"verify": where.verify, "botocore_config": where.botocore_config}
+
+
+def _read_candidate(given: object, problems: list[Problem]) -> Candidate:
+    if not isinstance(given, Mapping) or "model_uri" not in given:
+        fix = (
+            "Give one training task's result, as in candidate=train.output, which has model_uri and metrics."
+        )
+        # A plan is no result, and too much to show.
+        problems.append(Problem("candidate", NO_VALUE if isinstance(given, Mapping) else given, fix))
+        return Candidate()
+    candidate, found = validate(Candidate, given, is_sensitive)
+    problems += [Problem(f"candidate.{each.argument}", each.value, each.fix) for each in found]
+    return candidate or Candidate()
+
+
+class GateRun:
+    def __init__(self, gate: TorchModelGateOperator, context: Context) -> None:
+        self._gate = gate
+        self._context = context
+        problems: list[Problem] = []
+        self._candidate = _read_candidate(gate.candidate, problems)
+        self._job: Handle | None = None
+        if self._candidate.job_handle:
+            with noting(problems):
+                self._job = Handle.parse(self._candidate.job_handle, "candidate.job_handle")
+        values = {name: getattr(gate, name) for name in GateArguments.model_fields}
+        self._arguments = checked(GateArguments, values, problems)
+
+    @property
+    def _metrics(self) -> Metrics:
+        return self._candidate.metrics or {}
+
+    @without_retry()
+    def decide(self) -> dict[str, Any]:
+        registry = registry_at(self._arguments, self._job.place if self._job else None)
+        self._context["ti"].xcom_push(key="model_registry", value=registry.address)
+        self._candidate = self._examined(registry)
+        if shortcoming := self._candidate.shortcoming:
+            self._publish(registry, None, None, [shortcoming])
+            self._refuse(f"The candidate for {registry.address} is refused. {shortcoming}")
+
+        entry = self._entry()
+        since = min(entry.dated, self._context["dag_run"].run_after)
+        version = persistently()(registry.submit, entry, since=since, image=self._image)
+        champion = persistently()(registry.champion)
+        name = f"Version {version.version} of {registry.address}"
+        if not version.accepted:
+            reasons = version.reasons or ["It was rolled back, or a person withdrew its approval."]
+            self._publish(registry, version, champion, reasons)
+            stays = f" The champion is version {champion.version}." if champion else ""
+            self._refuse(f"{name} is refused. {' '.join(reasons)}{stays}")
+        self._publish(registry, version, champion, [])
+        if champion and champion.version > version.version:
+            # Its event, or a task downstream, would put an older model in the champion's place.
+            self._end(
+                AirflowSkipException, f"{name} passed, and version {champion.version} has since replaced it."
+            )
+        metric = self._arguments.metric
+        self._gate.log.info("%s is the champion, with %s=%s.", name, metric, version.metrics.get(metric))
+        return self._announce(registry, version)
+
+    def _examined(self, registry: Registry) -> Candidate:
+        examiner = Examiner(
+            self._gate.log, Handle.parse(registry.address).place, **_settings(self._arguments)
+        )
+        try:
+            return examiner.examined(self._candidate)
+        except UnsureMetricsError as error:
+            self._end(
+                UnsureMetricsError,
+                f"The candidate for {registry.address} is not judged. {error} {HOW_TO_MEND}",
+            )
+
+    def _entry(self) -> Entry:
+        rule, ti, run = self._arguments.rule, self._context["ti"], self._context["dag_run"]
+        others = (name for name in self._metrics if name not in rule.names)
+        kept = {*rule.names, *itertools.islice(others, _MOST_OTHER_METRICS)}
+        return Entry(
+            model_uri=self._candidate.model_uri,
+            metrics={name: value for name, value in self._metrics.items() if name in kept},
+            job_handle=self._candidate.job_handle,
+            dag_id=ti.dag_id,
+            run_id=ti.run_id,
+            dated=run_date(self._context),
+            run_began=run.start_date or run.run_after,
+            rule=rule,
+        )
+
+    def _image(self) -> str | None:
+        from airflow_sm_torch.registry.image import inference_twin, training_image
+
+        if self._arguments.inference_image_uri:
+            return self._arguments.inference_image_uri
+        image = None
+        if self._job and self._job.place.backend == "sagemaker":
+            hook = hook_at(self._job.place, **_settings(self._arguments))
+            image = training_image(hook.aws, self._job.name)
+            if image and (twin := inference_twin(image, str(hook.place.region))):
+                return twin
+        self._gate.log.warning(
+            "The model package names %s. To deploy it, set inference_image_uri to an image that serves.",
+            f"the job's own image, {image}" if image else "no image",
+        )
+        return image
+
+    def _publish(
+        self,
+        registry: Registry,
+        version: ModelVersion | None,
+        champion: ModelVersion | None,
+        reasons: list[str],
+    ) -> None:
+        # An earlier try may have had another rule.
+        rule = (version.rule if version else None) or self._arguments.rule
+        rival = version.verdict.rival if version and version.verdict else None
+        decision = {
+            "promoted": not reasons,
+            "reasons": reasons,
+            "version": version.version if version else None,
+            "metric": rule.metric,
+            "direction": rule.direction,
+            "value": (version.metrics if version else self._metrics).get(rule.metric),
+            "champion_version": rival.version if rival else None,
+            "champion_value": rival.value if rival else None,
+            "is_champion": bool(version and champion and version.version == champion.version),
+            "job_handle": self._candidate.job_handle,
+            "model_uri": self._candidate.model_uri,
+            "model_registry": registry.address,
+        }
+        self._context["ti"].xcom_push(key="gate_decision", value=decision)
+
+    def _refuse(self, message: str) -> NoReturn:
+        self._end(
+            AirflowFailException if self._arguments.on_refusal == "fail" else AirflowSkipException, message
+        )
+
+    def _end(self, kind: type[BaseException], message: str) -> NoReturn:
+        # Airflow folds an exception's text away, in the group that follows the task's own lines.
+        self._gate.log.warning("%s", message)
+        raise kind(message) from None
+
+    def _announce(self, registry: Registry, version: ModelVersion) -> dict[str, Any]:
+        result = {
+            "model_registry": registry.address,
+            **version.model_dump(include={"version", "model_uri", "model_package_arn", "job_handle"}),
+            "metrics": self._metrics | version.metrics,
+        }
+        announce_model(self._gate, self._context, result)
+        return result

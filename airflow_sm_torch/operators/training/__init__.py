@@ -1,0 +1,1 @@
+"""What the training operators run on."""

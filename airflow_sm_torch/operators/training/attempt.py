@@ -1,0 +1,109 @@
+"""What a try needs and waits with, whether a task or the command line makes it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from airflow_sm_torch.hooks import config
+from airflow_sm_torch.job.errors import InvalidJobError
+from airflow_sm_torch.job.handle import Handle
+from airflow_sm_torch.job.stops import Stop
+from airflow_sm_torch.lifecycle.finisher import Finisher
+from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.record import Memory
+from airflow_sm_torch.lifecycle.report import Report
+from airflow_sm_torch.lifecycle.retry import Patience, persistently
+from airflow_sm_torch.lifecycle.steps import AwaitRelease, Pause, Step, Watch
+from airflow_sm_torch.lifecycle.submit.attempt import Attempt
+from airflow_sm_torch.lifecycle.task_settings import TaskSettings
+from airflow_sm_torch.operators.training.planner import Planner
+from airflow_sm_torch.triggers.pause import PauseTrigger
+from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
+
+_STOP_PATIENCE_SECONDS = 60
+
+
+def settings_of(planner: Planner) -> TaskSettings:
+    """Raises `InvalidJobError` if the arguments make no job."""
+    spec, options = planner.arguments.spec, planner.arguments.options
+    if spec is None or options is None:
+        raise InvalidJobError(*planner.arguments.problems)
+    return TaskSettings.of(
+        spec,
+        machine_choices=options.machine_choices,
+        metrics_labels=planner.arguments.secrets.without_values(spec.metrics_labels),
+        hook=planner.hook.settings,
+        aws_conn_id=planner.hook.aws_connection.conn_id,
+        aws_region=planner.hook.aws_connection.region_name,
+    )
+
+
+def new_patience(memory: Memory, settings: TaskSettings, log: Log) -> Patience:
+    return Patience(
+        memory,
+        log,
+        outage_timeout=config.number("outage_timeout"),
+        capacity_timeout=settings.capacity_timeout,
+        first_capacity_pause=max(0.1, config.number("capacity_backoff")),
+        machine_choices=settings.machine_choices,
+    )
+
+
+def new_attempt(
+    planner: Planner, finisher: Finisher, *, publish: Callable[[Handle], None], killed: Callable[[], bool]
+) -> Attempt:
+    if planner.arguments.spec is None:
+        raise InvalidJobError(*planner.arguments.problems)
+    settings = settings_of(planner)
+    return Attempt(
+        spec=planner.arguments.spec,
+        settings=settings,
+        owner=finisher.owner(),
+        try_number=finisher.try_number,
+        max_tries=finisher.max_tries,
+        place=lambda: planner.hook.place,
+        connect=planner.hook.backend_at,
+        launcher=planner.launcher,
+        finisher=finisher,
+        memory=finisher.memory,
+        patience=new_patience(finisher.memory, settings, planner.log),
+        publish=publish,
+        killed=killed,
+        log=planner.log,
+        count=config.count,
+    )
+
+
+def trigger_for(step: Watch | AwaitRelease | Pause, settings: TaskSettings) -> TorchJobTrigger | PauseTrigger:
+    if isinstance(step, Pause):
+        return PauseTrigger(time.time() + step.seconds)
+    watching = isinstance(step, Watch)
+    return TorchJobTrigger(
+        step.handle,
+        poll_interval=settings.poll_interval,
+        stream_logs=watching and settings.stream_logs,
+        stop_on_kill=settings.stop_on_kill,
+        stall_timeout=settings.stall_timeout if watching else None,
+        stopping=not isinstance(step, Watch) or step.stopping,
+        find_cause=watching,
+        **settings.hook,
+    )
+
+
+def step_after(finisher: Finisher, step: Step, event: object) -> Step | None:
+    """`event` is what the step's trigger has fired. None if the attempt must `advance` next."""
+    if isinstance(step, Watch):
+        return finisher.conclude(Report.from_event(event))
+    check_released(event)
+    return None
+
+
+def check_released(event: object) -> None:
+    """Take the event of a pause, which is None, or of a wait for an earlier job's release."""
+    if event is not None and (report := Report.from_event(event)).outcome == "stuck":
+        raise report.failure()
+
+
+def stop_persistently(finisher: Finisher, stop: Stop) -> None:
+    persistently(_STOP_PATIENCE_SECONDS)(finisher.stop_job, stop)

@@ -1,0 +1,96 @@
+"""A task instance as its record has it: enough to reach its job and finish, with none of its files."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from airflow.sdk.log import mask_secret
+
+from airflow_sm_torch.hooks import config
+from airflow_sm_torch.hooks.base import TorchJobHook
+from airflow_sm_torch.hooks.deployment import deployment_id
+from airflow_sm_torch.hooks.registry import hook_at
+from airflow_sm_torch.hooks.tasks import TaskStore, map_index_of
+from airflow_sm_torch.job.errors import SmTorchError
+from airflow_sm_torch.job.handle import Handle, Place
+from airflow_sm_torch.job.owner import Owner
+from airflow_sm_torch.job.secrets import Secrets
+from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.job.validation import validate
+from airflow_sm_torch.lifecycle.best_effort import best_effort
+from airflow_sm_torch.lifecycle.finisher import Finisher
+from airflow_sm_torch.lifecycle.record import Memory
+from airflow_sm_torch.lifecycle.retry import Patience
+from airflow_sm_torch.lifecycle.task_settings import TaskSettings
+from airflow_sm_torch.lifecycle.watch.engine import as_engine_error
+from airflow_sm_torch.operators.training.attempt import new_patience, settings_of
+from airflow_sm_torch.operators.training.planner import Planner
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_sm_torch.operators.torch_job import TorchJobOperator
+
+
+class RecordedTask:
+    def __init__(self, operator: TorchJobOperator, context: Context) -> None:
+        ti = context["ti"]
+        self._operator = operator
+        self._hooks: dict[Place, TorchJobHook] = {}
+        self.memory = Memory(TaskStore(context), ti.try_number, operator.log)
+        self.finisher = Finisher(
+            owner=functools.cache(
+                lambda: Owner(deployment_id(), ti.dag_id, ti.task_id, ti.run_id, map_index_of(ti))
+            ),
+            try_number=ti.try_number,
+            max_tries=ti.max_tries,
+            connect=lambda place: self.hook_at(place).backend,
+            memory=self.memory,
+            patience=self.patience,
+            log=operator.log,
+            count=config.count,
+        )
+        # No planner tells Airflow's masker of these in a stay that only finishes.
+        with best_effort(operator.log, "The task's arguments could not be searched for secrets."):
+            given = {name: getattr(operator, name) for name in operator.template_fields}
+            for secret in Secrets.among(given, config.is_sensitive).values:
+                mask_secret(secret)
+
+    @functools.cached_property
+    def settings(self) -> TaskSettings:
+        """A stay that may submit a job sets them from its arguments."""
+        record = self.memory.last_record
+        with suppress(Exception):
+            record = record or self.memory.record()
+        return record.settings if record and record.settings else self._unrecorded_settings()
+
+    def patience(self) -> Patience:
+        return new_patience(self.memory, self.settings, self._operator.log)
+
+    def hook_at(self, place: Place) -> TorchJobHook:
+        """Opens no connection."""
+        if place not in self._hooks:
+            self._hooks[place] = hook_at(place, **self.settings.hook)
+        return self._hooks[place]
+
+    def read_output(self, handle: Handle, output_uri: str, file: str, largest: int) -> bytes | None:
+        """Raises only `EngineError`, unless the connection can never work."""
+        try:
+            return self.hook_at(handle.place).backend.read_output(handle.name, output_uri, file, largest)
+        except SmTorchError:
+            raise
+        except Exception as error:
+            raise as_engine_error(error) from error
+
+    def _unrecorded_settings(self) -> TaskSettings:
+        """For a record that is damaged, or an earlier release's: as much as the arguments still tell."""
+        with suppress(Exception):
+            return settings_of(Planner(self._operator))
+        given = {name: getattr(self._operator, name) for name in TaskSettings.FROM_SPEC}
+        spec, _ = validate(JobSpec, {**given, "entry_point": "-m unknown"}, config.is_sensitive)
+        # Without their labels, the metrics would go to another series.
+        return (
+            TaskSettings.of(spec).model_copy(update={"metrics_namespace": None}) if spec else TaskSettings()
+        )
