@@ -39,7 +39,7 @@ from airflow_sm_torch.operators.training.planner import Planner
 
 planner = Planner(TorchJobOperator(task_id="flood", **json.loads(sys.argv[1])))
 backend = planner.hook.backend
-backend.submit(planner.launcher.stage(backend, "flood", {}, None, 0))
+backend.submit(planner.builder.stage(backend, "flood", {}, None, 0))
 """
 
 

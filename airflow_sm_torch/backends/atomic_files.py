@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 @contextmanager
-def drafting(target: Path) -> Iterator[Path]:
+def writing_atomically(target: Path) -> Iterator[Path]:
     """A path to write a file or folder to, which becomes `target` only once it is whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".draft-{uuid.uuid4().hex}")

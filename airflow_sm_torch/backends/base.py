@@ -29,7 +29,7 @@ Options = TypeVar("Options", bound=EngineOptions)
 
 # How long a stop lets its note go first, and how long its caller then waits for a note that is slower.
 _NOTE_HEAD_START_SECONDS = 2
-_NOTE_PATIENCE_SECONDS = 5
+_NOTE_WAIT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Plan:
     machines: str
     checkpoint_uri: str
     notes: tuple[str, ...] = ()
-    # The tags that tell what work the job does. Set by the launcher.
+    # The tags that tell what work the job does. Set by the job builder.
     fingerprint: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -125,7 +125,7 @@ Pace = Callable[[], None]
 
 
 def unpaced() -> None:
-    """The pace of a caller that has no rate budget."""
+    """The pace of a caller that has no rate limit."""
 
 
 class Backend(ABC, Generic[Options]):
@@ -217,7 +217,7 @@ class Backend(ABC, Generic[Options]):
             self._slow_note = noting if noting.is_alive() else None
         self.cancel(name)
         if noting is self._slow_note:
-            noting.join(_NOTE_PATIENCE_SECONDS)
+            noting.join(_NOTE_WAIT_SECONDS)
 
     def note_stop(self, name: str, stop: Stop) -> None:
         """Best effort. A job that is stopping already, or has ended, owes that to another cause."""

@@ -12,7 +12,7 @@ from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
 Given = ParamSpec("Given")
 
 
-class Verdict(Enum):
+class Severity(Enum):
     OK = "ok"
     WARNING = "warning"
     PROBLEM = "problem"
@@ -21,26 +21,26 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Finding:
-    verdict: Verdict
+    verdict: Severity
     detail: str
     # For an unknown: what would let the check tell.
     fix: str | None = None
 
 
 def ok(detail: str) -> Finding:
-    return Finding(Verdict.OK, detail)
+    return Finding(Severity.OK, detail)
 
 
 def warning(detail: str, fix: str) -> Finding:
-    return Finding(Verdict.WARNING, detail, fix)
+    return Finding(Severity.WARNING, detail, fix)
 
 
 def problem(detail: str, fix: str) -> Finding:
-    return Finding(Verdict.PROBLEM, detail, fix)
+    return Finding(Severity.PROBLEM, detail, fix)
 
 
 def unknown(detail: str, fix: str | None = None) -> Finding:
-    return Finding(Verdict.UNKNOWN, detail, fix)
+    return Finding(Severity.UNKNOWN, detail, fix)
 
 
 def refused(error: InvalidJobError) -> Finding:

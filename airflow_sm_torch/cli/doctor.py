@@ -52,8 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, output: TextIO) -> None:
     from airflow_sm_torch.cli.doctor_checks import examine
-    from airflow_sm_torch.cli.doctor_report import Report
+    from airflow_sm_torch.cli.doctor_report import DoctorReport
 
-    report = Report(output, as_json=arguments.json)
+    report = DoctorReport(output, as_json=arguments.json)
     examine(arguments, report.add)
     report.finish()

@@ -9,7 +9,7 @@ from typing import cast
 
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from airflow_sm_torch.backends.findings import Checkup, Finding, Verdict, ok, problem, unknown, warning
+from airflow_sm_torch.backends.findings import Checkup, Finding, Severity, ok, problem, unknown, warning
 from airflow_sm_torch.backends.local import checkup as local_checkup
 from airflow_sm_torch.backends.local.options import LocalOptions
 from airflow_sm_torch.backends.sagemaker import checkup as sagemaker_checkup
@@ -26,7 +26,7 @@ from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments, check_arguments
 
-_GOOD_ENOUGH = (Verdict.OK, Verdict.WARNING)
+_GOOD_ENOUGH = (Severity.OK, Severity.WARNING)
 
 
 def examine(arguments: argparse.Namespace, report: Callable[[str, Finding], None]) -> None:

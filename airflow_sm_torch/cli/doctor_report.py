@@ -11,15 +11,15 @@ from airflow.sdk._shared.secrets_masker import redact
 from rich.console import Console
 from rich.text import Text
 
-from airflow_sm_torch.backends.findings import Finding, Verdict
+from airflow_sm_torch.backends.findings import Finding, Severity
 from airflow_sm_torch.job.errors import SmTorchError
 from airflow_sm_torch.job.secrets import masked_by_key
 
 _LABELS = {
-    Verdict.OK: ("ok", "green"),
-    Verdict.WARNING: ("warning", "yellow"),
-    Verdict.PROBLEM: ("PROBLEM", "bold red"),
-    Verdict.UNKNOWN: ("can't tell", "cyan"),
+    Severity.OK: ("ok", "green"),
+    Severity.WARNING: ("warning", "yellow"),
+    Severity.PROBLEM: ("PROBLEM", "bold red"),
+    Severity.UNKNOWN: ("can't tell", "cyan"),
 }
 _LABEL_WIDTH, _NAME_WIDTH = 12, 15
 _INDENT = _LABEL_WIDTH + _NAME_WIDTH
@@ -27,7 +27,7 @@ _INDENT = _LABEL_WIDTH + _NAME_WIDTH
 _ECHOED_REQUEST = "The Canonical String"
 
 
-class Report:
+class DoctorReport:
     def __init__(self, output: TextIO, *, as_json: bool) -> None:
         self._output = output
         self._console = None if as_json else Console(file=output, soft_wrap=True)
@@ -39,20 +39,20 @@ class Report:
         label, style = _LABELS[finding.verdict]
         self._print(Text.assemble((label.ljust(_LABEL_WIDTH), style), name.ljust(_NAME_WIDTH)), detail)
         if fix:
-            lead = "Fix: " if finding.verdict in (Verdict.PROBLEM, Verdict.WARNING) else "Next: "
+            lead = "Fix: " if finding.verdict in (Severity.PROBLEM, Severity.WARNING) else "Next: "
             self._print(Text(" " * _INDENT), lead + fix)
 
     def finish(self) -> None:
         """Raises if there is a problem."""
         found = Counter(check["verdict"] for check in self._checks)
-        counts = {verdict.value: found[verdict.value] for verdict in Verdict}
+        counts = {verdict.value: found[verdict.value] for verdict in Severity}
         if self._console is None:
             print(json.dumps({"counts": counts, "checks": self._checks}, indent=2), file=self._output)
         else:
-            parts = (f"{_LABELS[verdict][0].lower()}: {counts[verdict.value]}" for verdict in Verdict)
+            parts = (f"{_LABELS[verdict][0].lower()}: {counts[verdict.value]}" for verdict in Severity)
             print(f"\n{', '.join(parts)}", file=self._output)
         self._output.flush()
-        if problems := counts[Verdict.PROBLEM.value]:
+        if problems := counts[Severity.PROBLEM.value]:
             raise SmTorchError(f"{problems} {'problem' if problems == 1 else 'problems'} to fix.")
 
     def _print(self, head: Text, body: str) -> None:

@@ -23,7 +23,7 @@ _STAND_IN_HEAD = "head-node"
 _BLANKS: tuple[object, ...] = (None, [], {})
 
 
-class _Notes(list[str]):
+class _Warnings(list[str]):
     def info(self, message: str, /, *arguments: Any) -> None:
         self.append(message % arguments)
 
@@ -77,7 +77,7 @@ class _Planning:
         self._hooks: dict[str, TorchJobHook] = {}
 
     def answer(self, job: FileJob) -> dict[str, Any]:
-        notes = _Notes(job.imported.warnings)
+        notes = _Warnings(job.imported.warnings)
         with job.refusing():
             planner = self._planner(job, notes)
             if stand_ins := _stand_ins(planner, notes):
@@ -93,7 +93,7 @@ class _Planning:
             "warnings": planner.arguments.secrets.without_values(notes),
         }
 
-    def _planner(self, job: FileJob, notes: _Notes, **arguments: Any) -> Planner:
+    def _planner(self, job: FileJob, notes: _Warnings, **arguments: Any) -> Planner:
         planner = job.planner(notes, offline=True, plan_only=True, **arguments)
         checked = planner.arguments
         key = json.dumps([checked.backend, job.imported.arguments.get("conn_id"), checked.settings])
@@ -102,7 +102,7 @@ class _Planning:
         return planner
 
 
-def _stand_ins(planner: Planner, notes: _Notes) -> dict[str, Any]:
+def _stand_ins(planner: Planner, notes: _Warnings) -> dict[str, Any]:
     """Options in the place of those that are missing, or would take a call."""
     checked = planner.arguments
     if checked.backend == "sagemaker" and _lacks_region(planner):

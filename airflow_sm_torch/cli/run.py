@@ -18,18 +18,18 @@ from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.finisher import Finisher
-from airflow_sm_torch.lifecycle.record import Memory
+from airflow_sm_torch.lifecycle.record import RecordStore
 from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Watch
 from airflow_sm_torch.operators.training.attempt import (
     new_attempt,
-    new_patience,
+    new_retry_policy,
     settings_of,
     step_after,
-    stop_persistently,
+    stop_with_retries,
     trigger_for,
 )
 from airflow_sm_torch.operators.training.planner import DRY_RUN_ID, Planner
-from airflow_sm_torch.operators.training.results import settle
+from airflow_sm_torch.operators.training.results import final_result
 from airflow_sm_torch.triggers.bookmark import MemoryBookmark
 from airflow_sm_torch.triggers.inline import wait_inline
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
@@ -60,28 +60,28 @@ def run(flags: argparse.Namespace, output: TextIO) -> None:
             result = planner.show_plan(DRY_RUN_ID, -1, DEPLOYMENT)
         else:
             with planner.refusing():
-                result = _Run(
+                result = _Runner(
                     planner, Owner(DEPLOYMENT, job.imported.name, job.task_id, uuid.uuid4().hex)
                 ).finish()
     if flags.json:
         print(json.dumps(result, indent=2), file=output)
 
 
-class _Run:
+class _Runner:
     def __init__(self, planner: Planner, owner: Owner) -> None:
         self._planner, self._log = planner, planner.log
         self._handle: Handle | None = None
         self._bookmark = MemoryBookmark()
         self._signals = 0
         self._settings = settings_of(planner)
-        memory = Memory(_Store(), 1, self._log)
+        records = RecordStore(_Store(), 1, self._log)
         self._finisher = Finisher(
             owner=lambda: owner,
             try_number=1,
             max_tries=0,
             connect=planner.hook.backend_at,
-            memory=memory,
-            patience=lambda: new_patience(memory, self._settings, self._log),
+            records=records,
+            retry_policy=lambda: new_retry_policy(records, self._settings, self._log),
             log=self._log,
             count=config.count,
         )
@@ -104,7 +104,7 @@ class _Run:
         hook = self._planner.hook
         # Another back end's link leads to a task's page.
         console = hook.links(step.handle)["console_url"] if hook.has_console else ""
-        return settle(step, console, self._settings, hook, self._log)
+        return final_result(step, console, self._settings, hook, self._log)
 
     def _take_signal(self) -> None:
         """The first lets a submit finish, so that its job is known, and can be stopped."""
@@ -128,7 +128,7 @@ class _Run:
     def _stop(self) -> None:
         if not self._settings.stop_on_kill:
             return
-        stop_persistently(self._finisher, _INTERRUPTED)
+        stop_with_retries(self._finisher, _INTERRUPTED)
         if self._handle and self._signals == 1:
             self._log.info("Waiting for its release. Ctrl-C again ends only this wait.")
             self._wait(Watch(self._handle, stopping=True), patiently=True)

@@ -81,7 +81,7 @@ class TorchJobHook(BaseHook, ABC):
 
     @abstractmethod
     def connect(self, *, retrying: bool = True) -> Backend[Any]:
-        """A new back end. A caller with a rate budget of its own wants one that is not `retrying`."""
+        """A new back end. A caller with a rate limit of its own wants one that is not `retrying`."""
 
     @abstractmethod
     def _reaches(self, place: Place) -> bool:

@@ -8,7 +8,7 @@ from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.lifecycle.protocols import Log
-from airflow_sm_torch.lifecycle.rate_limit import Budget
+from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 from airflow_sm_torch.lifecycle.reaper import Orphan, Reaper, Tasks
 from airflow_sm_torch.lifecycle.watch.engine import UnexpectedError
 
@@ -29,10 +29,10 @@ def reap(
     for place in config.places(targets):
         try:
             hook = hook_at(place)
-            budget = Budget(
+            rate_limit = RateLimit(
                 config.number("status_calls_per_second") if hook.is_remote else None, config.count
             )
-            reaper = Reaper(hook.backend, budget, deployment, tasks, log, config.count, hook.describe)
+            reaper = Reaper(hook.backend, rate_limit, deployment, tasks, log, config.count, hook.describe)
             orphans += reaper.reap(settle=settle, dry_run=dry_run)
             troubles += reaper.blind_spots[:1]
         except SmTorchError as error:

@@ -31,7 +31,7 @@ _SHARED_BY_ALL_NAMES = 50
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundJob:
     handle: Handle
     status: JobStatus
     tags: dict[str, str]
@@ -55,15 +55,15 @@ class Found:
         return same_engine and (recorded.name, record.job_round) == (self.handle.name, self.round)
 
 
-def look_up(backend: Backend[Any], name: str) -> Found | None:
+def look_up(backend: Backend[Any], name: str) -> FoundJob | None:
     try:
         status = backend.describe(name)
     except JobNotFoundError:
         return None
-    return Found(backend.place.job(name), status, backend.tags(status))
+    return FoundJob(backend.place.job(name), status, backend.tags(status))
 
 
-def recorded_job(connect: Connect, owner: Owner, record: Record) -> Found | None:
+def recorded_job(connect: Connect, owner: Owner, record: Record) -> FoundJob | None:
     """None if it was never created, is gone, or another has its name."""
     handle = Handle.parse(record.handle)
     found = look_up(connect(handle.place), handle.name)
@@ -71,7 +71,7 @@ def recorded_job(connect: Connect, owner: Owner, record: Record) -> Found | None
     return found if found and found.owner == owner and found.round == record.job_round else None
 
 
-def _owned_if_damaged(found: Found, owner: Owner, job_round: str) -> Found:
+def _owned_if_damaged(found: FoundJob, owner: Owner, job_round: str) -> FoundJob:
     """For a job whose name is known to be the owner's. A second job must not start beside a damaged one."""
     if not found.status.is_damaged or found.owner:
         return found
@@ -85,7 +85,7 @@ def tags_may_lag(status: JobStatus, tags: Mapping[str, str]) -> bool:
 
 def find(
     connect: Connect, place: Place, names: NameSeries, owner: Owner, record: Record | None
-) -> tuple[Found | None, str]:
+) -> tuple[FoundJob | None, str]:
     """The owner's latest job, and the name for its next one."""
     recorded = Handle.parse(record.handle) if record else None
     number = names.number(recorded.name) if recorded and recorded.place == place else None
@@ -96,7 +96,7 @@ def find(
     return latest, next_name
 
 
-def _with_stray(connect: Connect, owner: Owner, record: Record, latest: Found | None) -> Found | None:
+def _with_stray(connect: Connect, owner: Owner, record: Record, latest: FoundJob | None) -> FoundJob | None:
     """The recorded job or `latest`, whichever the task must deal with."""
     recorded = Handle.parse(record.handle)
     try:
@@ -115,7 +115,7 @@ def _with_stray(connect: Connect, owner: Owner, record: Record, latest: Found | 
 
 def _probe(
     backend: Backend[Any], names: NameSeries, owner: Owner, recorded: int | None, record: Record | None
-) -> tuple[Found | None, str]:
+) -> tuple[FoundJob | None, str]:
     """`recorded` is the number of the job in `record`."""
     latest = None
     # A job that the engine has forgotten leaves a gap, behind which a later one may be live.
@@ -144,7 +144,7 @@ def _probe(
     return latest, names.name(number)
 
 
-def _check_may_pass_over(foreign: Found, names: NameSeries, number: int, *, is_recorded: bool) -> None:
+def _check_may_pass_over(foreign: FoundJob, names: NameSeries, number: int, *, is_recorded: bool) -> None:
     name = foreign.handle.name
     may_be_ours = is_recorded or number > 1 or not names.explicit
     if may_be_ours and tags_may_lag(foreign.status, foreign.tags):

@@ -1,4 +1,4 @@
-"""The half of a try that follows the submit. It needs the record, and none of the task's files."""
+"""The half of an attempt that follows the submit. It needs the record, and none of the task's files."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.states import FailureClass, JobState
 from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.best_effort import best_effort
-from airflow_sm_torch.lifecycle.discovery import Connect, Found, recorded_job
+from airflow_sm_torch.lifecycle.discovery import Connect, FoundJob, recorded_job
 from airflow_sm_torch.lifecycle.protocols import Count, Log
-from airflow_sm_torch.lifecycle.record import Memory, Record
+from airflow_sm_torch.lifecycle.record import Record, RecordStore
 from airflow_sm_torch.lifecycle.report import Report
-from airflow_sm_torch.lifecycle.retry import Patience
+from airflow_sm_torch.lifecycle.retry import RetryPolicy
 from airflow_sm_torch.lifecycle.steps import Done, Pause, Step, Watch
 
 Answer = TypeVar("Answer")
@@ -32,8 +32,8 @@ class Finisher:
     try_number: int
     max_tries: int
     connect: Connect
-    memory: Memory
-    patience: Callable[[], Patience]
+    records: RecordStore
+    retry_policy: Callable[[], RetryPolicy]
     log: Log
     count: Count
 
@@ -42,51 +42,51 @@ class Finisher:
         handle = Handle.parse(report.job_handle)
         if report.succeeded:
             with best_effort(self.log, _UNRECORDED):
-                self.memory.amend(self._record_of(handle), released=True, has_ended=True)
+                self.records.amend(self._record_of(handle), released=True, has_ended=True)
             return Done(handle, report.job)
         record = self._record_of(handle)
         if stop := _stop_called_for(report):
-            self.memory.amend(record, stop=stop)
-            return self._patiently(lambda: self._stop_and_watch(handle, stop))
+            self.records.amend(record, stop=stop)
+            return self._riding_out_outages(lambda: self._stop_and_watch(handle, stop))
         failure = report.failure(record.own_stop)
         released = report.job.released
-        self.memory.amend(record, released=released, has_ended=released, awaited_by_try=None)
+        self.records.amend(record, released=released, has_ended=released, awaited_by_try=None)
         if failure.failure_class not in (FailureClass.CAPACITY, FailureClass.QUOTA):
             raise failure
-        return self.patience().after_refusal(failure)
+        return self.retry_policy().after_refusal(failure)
 
     def keep_result(self, result: dict[str, Any]) -> None:
         """For a retry, which then needs neither the engine nor the task's files."""
         with best_effort(self.log, _UNRECORDED):
-            if self.memory.last_record:
-                self.memory.amend(self.memory.last_record, released=True, has_ended=True, result=result)
+            if self.records.last_record:
+                self.records.amend(self.records.last_record, released=True, has_ended=True, result=result)
 
     def kept_result(self) -> dict[str, Any] | None:
         """The result of the task's job, if that has succeeded and no Clear has come since."""
-        record = self.memory.record()
+        record = self.records.record()
         return record.result if record and record.max_tries == self.max_tries else None
 
     def rejoin(self) -> Step | None:
         """For a try that can make no job: go on with the recorded one, unless that has failed or is gone."""
-        record = self.memory.record()
+        record = self.records.record()
         if record is None or record.max_tries != self.max_tries or (record.released and not record.succeeded):
             return None
-        return self._patiently(lambda: self._rejoin(record))
+        return self._riding_out_outages(lambda: self._rejoin(record))
 
     def note_stop(self, stop: Stop) -> bool:
         """Remember that a stop is this task's own, so that its retry submits again. True if it was noted."""
-        record = self.memory.record()
+        record = self.records.record()
         if record and not record.released:
-            self.memory.amend(record, stop=record.own_stop or stop)
+            self.records.amend(record, stop=record.own_stop or stop)
         return record is not None
 
     def stop_job(self, stop: Stop) -> None:
         """Ask the engine to stop this task's job, if it has a live one. Raises `EngineError`."""
-        record = self.memory.last_record or self.memory.record()
+        record = self.records.last_record or self.records.record()
         if record and not record.released and (job := recorded_job(self.connect, self.owner(), record)):
             self.stop(job, stop)
 
-    def stop(self, job: Found, stop: Stop) -> None:
+    def stop(self, job: FoundJob, stop: Stop) -> None:
         if not job.status.released and not job.status.stopping:
             self._stop(job.handle, stop)
 
@@ -102,7 +102,7 @@ class Finisher:
         if is_lost and not (is_awaited or job.status.state is JobState.SUCCEEDED):
             return None
         self.connect(job.handle.place).complete_submit(job.handle.name)
-        self.memory.amend(record, awaited_by_try=self.try_number)
+        self.records.amend(record, awaited_by_try=self.try_number)
         return Watch(job.handle)
 
     def _stop_and_watch(self, handle: Handle, stop: Stop) -> Watch:
@@ -114,15 +114,15 @@ class Finisher:
         self.count("stops")
         self.log.info("%s", stop.announcement(handle.name))
 
-    def _patiently(self, work: Callable[[], Answer]) -> Answer | Pause:
+    def _riding_out_outages(self, work: Callable[[], Answer]) -> Answer | Pause:
         try:
             return work()
         except (EngineUnreachableError, AccessDeniedError) as error:
-            return self.patience().after_outage(error)
+            return self.retry_policy().after_outage(error)
 
     def _record_of(self, handle: Handle) -> Record:
         """The event says whose verdict this is, should the record be damaged or gone."""
-        return self.memory.record() or Record(
+        return self.records.record() or Record(
             handle=str(handle),
             max_tries=self.max_tries,
             job_round=str(self.max_tries),

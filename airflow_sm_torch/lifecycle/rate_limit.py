@@ -1,4 +1,4 @@
-"""A rate budget, shared by the threads that call one engine."""
+"""A rate limit, shared by the threads that call one engine."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FIRST_THROTTLE_PAUSE = 0.5
 _LONGEST_THROTTLE_PAUSE = 20
 
 
-class Budget:
+class RateLimit:
     def __init__(self, calls_per_second: float | None, count: Count) -> None:
         self._spacing = 1 / calls_per_second if calls_per_second else 0
         self._count = count
@@ -38,7 +38,7 @@ class Budget:
         self._count("calls")
 
     @contextmanager
-    def heeding(self) -> Iterator[None]:
+    def backing_off(self) -> Iterator[None]:
         """Hold back every caller if the block is throttled: other clients share the engine's limit."""
         try:
             yield

@@ -14,8 +14,8 @@ from airflow_sm_torch.job.owner import DETACHED_TAG, Owner
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.stops import OVER, Stop, StopCause
 from airflow_sm_torch.lifecycle.protocols import Count, Log
-from airflow_sm_torch.lifecycle.rate_limit import Budget
-from airflow_sm_torch.lifecycle.retry import persistently
+from airflow_sm_torch.lifecycle.rate_limit import RateLimit
+from airflow_sm_torch.lifecycle.retry import with_retries
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def why_orphaned(job: JobStatus, task: TaskView, describe: Callable[[Handle], Jo
 @dataclass
 class Reaper:
     backend: Backend[Any]
-    budget: Budget
+    rate_limit: RateLimit
     deployment: str
     tasks: Tasks
     log: Log
@@ -89,16 +89,16 @@ class Reaper:
         return [self._stop(orphan, dry_run) for orphan in orphans]
 
     def _suspects(self) -> Iterator[tuple[JobStatus, Orphan]]:
-        live = persistently()(lambda: list(self.backend.list_jobs(live_only=True, pace=self.budget.pace)))
+        live = with_retries()(lambda: list(self.backend.list_jobs(live_only=True, pace=self.rate_limit.pace)))
         for status in live:
             owner = None if status.stopping else self._our_owner(status)
             if owner and (reason := self._judge(status, owner)):
                 yield status, Orphan(self.backend.place.job(status.name), owner, reason)
 
     def _our_owner(self, status: JobStatus) -> Owner | None:
-        self.budget.pace()
+        self.rate_limit.pace()
         try:
-            tags = persistently()(self.backend.tags, status)
+            tags = with_retries()(self.backend.tags, status)
         except EngineError as error:
             self._note_blind_spot(status, str(error))
             return None
@@ -121,7 +121,7 @@ class Reaper:
             return None
 
     def _paced_description(self, handle: Handle) -> JobStatus:
-        self.budget.pace()
+        self.rate_limit.pace()
         return self.describe(handle)
 
     def _stop(self, orphan: Orphan, dry_run: bool) -> Orphan:
@@ -129,10 +129,10 @@ class Reaper:
         if dry_run:
             self.log.info("Would stop %s, of %s: %s.", *story)
             return orphan
-        self.budget.pace()
+        self.rate_limit.pace()
         try:
             stop = Stop(cause=StopCause.REAPER, detail=orphan.reason)
-            persistently()(self.backend.stop, orphan.handle.name, stop)
+            with_retries()(self.backend.stop, orphan.handle.name, stop)
         except EngineError as error:
             self.log.warning("Could not stop %s, of %s, although %s. %s", *story, str(error))
             return orphan

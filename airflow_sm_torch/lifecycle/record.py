@@ -90,7 +90,7 @@ class _Handles(RootModel[list[str]]):
     pass
 
 
-class Memory:
+class RecordStore:
     """A value that is damaged counts as absent, with one warning."""
 
     def __init__(self, store: Store, try_number: int, log: Log) -> None:

@@ -12,7 +12,7 @@ from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError, Job
 from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.wording import duration
 from airflow_sm_torch.lifecycle.protocols import Log
-from airflow_sm_torch.lifecycle.record import Memory
+from airflow_sm_torch.lifecycle.record import RecordStore
 from airflow_sm_torch.lifecycle.steps import Pause
 
 _FIRST_OUTAGE_PAUSE = 2
@@ -25,7 +25,7 @@ def backoff(first: float, longest: float, earlier_failures: int) -> float:
     return min(longest, first * 2.0 ** min(earlier_failures, 20)) * random.uniform(0.75, 1.0)
 
 
-def persistently(seconds: float = 90) -> Retrying:
+def with_retries(seconds: float = 90) -> Retrying:
     """Repeats a call that gets no answer, where there is no deferring."""
     return Retrying(
         retry=retry_if_exception_type(EngineUnreachableError),
@@ -36,8 +36,8 @@ def persistently(seconds: float = 90) -> Retrying:
 
 
 @dataclass(frozen=True)
-class Patience:
-    memory: Memory
+class RetryPolicy:
+    records: RecordStore
     log: Log
     outage_timeout: float
     capacity_timeout: float
@@ -46,10 +46,10 @@ class Patience:
 
     @property
     def machine_choice(self) -> int:
-        return self.memory.waiting().refusals % self.machine_choices
+        return self.records.waiting().refusals % self.machine_choices
 
     def after_outage(self, error: EngineError, why: str = "rather than risk a second job") -> Pause:
-        waiting = self.memory.waiting()
+        waiting = self.records.waiting()
         waiting.outage_since = waiting.outage_since or time.time()
         if time.time() - waiting.outage_since > self.outage_timeout:
             raise JobFailedError(
@@ -59,21 +59,21 @@ class Patience:
             )
         seconds = backoff(_FIRST_OUTAGE_PAUSE, _LONGEST_OUTAGE_PAUSE, waiting.outages)
         waiting.outages += 1
-        self.memory.save(waiting)
+        self.records.save(waiting)
         self.log.warning("Waiting %s, %s: %s", duration(seconds), why, str(error))
         return Pause(seconds)
 
     def after_answer(self) -> None:
-        waiting = self.memory.waiting()
+        waiting = self.records.waiting()
         if waiting.outages:
-            self.memory.save(waiting.model_copy(update={"outage_since": None, "outages": 0}))
+            self.records.save(waiting.model_copy(update={"outage_since": None, "outages": 0}))
 
     def after_refusal(self, refusal: JobFailedError) -> Pause:
         """No pause while there is another kind of machine to ask for."""
-        waiting = self.memory.waiting()
+        waiting = self.records.waiting()
         waiting.refused_since = waiting.refused_since or time.time()
         waiting.refusals += 1
-        self.memory.save(waiting)
+        self.records.save(waiting)
         self.log.warning("%s", str(refusal))
         rounds, choice = divmod(waiting.refusals, self.machine_choices)
         if choice:

@@ -54,7 +54,7 @@ class TorchBestTrialOperator(BaseOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-        from airflow_sm_torch.operators.models.candidates import Examiner
+        from airflow_sm_torch.operators.models.candidates import CandidateChecker
         from airflow_sm_torch.operators.models.trials import MOST_SHOWN, examined, gather, ranked
 
         arguments = checked(PickArguments, {name: getattr(self, name) for name in PickArguments.model_fields})
@@ -63,7 +63,7 @@ class TorchBestTrialOperator(BaseOperator):
         if trials and all(trial.state == "skipped" for trial in trials):
             self.log.info("Every trial was skipped, and so is this task.")
             raise AirflowSkipException("Every trial was skipped.")
-        trials = examined(trials, Examiner(self.log))
+        trials = examined(trials, CandidateChecker(self.log))
         ranking, left_out = ranked(trials, metric, arguments.direction)
         for place, (trial, value) in enumerate(ranking, 1):
             self.log.info("%d. %s: %s=%s", place, str(trial), metric, value)

@@ -49,15 +49,15 @@ class TorchJobCancelOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow_sm_torch.job.stops import Stop, StopCause
-        from airflow_sm_torch.lifecycle.retry import persistently
+        from airflow_sm_torch.lifecycle.retry import with_retries
         from airflow_sm_torch.triggers.inline import wait_inline
 
         job, ti = self._job(self.job), context["ti"]
-        report = persistently()(job.look)
+        report = with_retries()(job.look)
         is_live = report.outcome != "missing" and not report.job.released
         if is_live:
             stop = Stop(cause=StopCause.CANCEL_TASK, detail=f"{ti.dag_id}.{ti.task_id} of run {ti.run_id}")
-            persistently()(job.hook.cancel, job.handle, stop)
+            with_retries()(job.hook.cancel, job.handle, stop)
             self.log.info("Stopping %s.", job.handle.name)
         if report.outcome != "missing":
             job.publish(ti)

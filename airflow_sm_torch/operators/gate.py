@@ -78,9 +78,9 @@ class TorchModelGateOperator(BaseOperator):
         self.botocore_config = botocore_config
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_sm_torch.operators.models.gate_decision import GateRun
+        from airflow_sm_torch.operators.models.gate_decision import GateDecision
 
-        return GateRun(self, context).decide()
+        return GateDecision(self, context).decide()
 
     def registry_for(self, context: Context, job_place: Place) -> Registry:
         """The registry that this gate will use for a job in `job_place`, for a task upstream to call."""

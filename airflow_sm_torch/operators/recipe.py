@@ -20,7 +20,7 @@ from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, Given, TorchJ
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.training.runner import TaskRun
+    from airflow_sm_torch.operators.training.runner import AttemptRunner
 
 _FILES = ("recipe", "collection", "config", "cluster_config")
 _SETTINGS = ("overrides", "role", "instance_type", "aws_conn_id", "region_name", "sagemaker_options")
@@ -116,7 +116,7 @@ class HyperPodRecipeOperator(TorchJobOperator):
             return str(self.aws_conn_id) if self.aws_conn_id else None
         return super().connection_id(default)
 
-    def _run(self, context: Context) -> TaskRun:
+    def _run(self, context: Context) -> AttemptRunner:
         self._read = None
         return super()._run(context)
 

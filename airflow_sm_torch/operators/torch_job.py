@@ -21,7 +21,7 @@ from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.training.runner import TaskRun
+    from airflow_sm_torch.operators.training.runner import AttemptRunner
 
 _Value = TypeVar("_Value")
 # A value, a template, or another task's result.
@@ -244,7 +244,7 @@ class TorchJobOperator(BaseOperator):
             return content
         return super().render_template(content, context, jinja_env, seen_oids)
 
-    def _run(self, context: Context) -> TaskRun:
-        from airflow_sm_torch.operators.training.runner import TaskRun
+    def _run(self, context: Context) -> AttemptRunner:
+        from airflow_sm_torch.operators.training.runner import AttemptRunner
 
-        return TaskRun(self, context)
+        return AttemptRunner(self, context)

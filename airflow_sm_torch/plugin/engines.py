@@ -1,4 +1,4 @@
-"""The engines as all viewers share them: one client and one rate budget a place, and short-lived answers."""
+"""The engines as all viewers share them: one client and one rate limit a place, and short-lived answers."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.handle import Handle, Place
-from airflow_sm_torch.lifecycle.discovery import Found, look_up
-from airflow_sm_torch.lifecycle.rate_limit import Budget
+from airflow_sm_torch.lifecycle.discovery import FoundJob, look_up
+from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 
 Answer = TypeVar("Answer")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,16 +30,18 @@ def shared(most: int, seconds: float | None = None) -> Callable[[Function], Func
     return cast("Callable[[Function], Function]", cached(cache, condition=threading.Condition()))
 
 
-class Lane:
+class PacedCalls:
     """Calls to one service of one place."""
 
     def __init__(self, place: Place, rate_option: str) -> None:
         self._place = place
-        self.budget = Budget(config.number(rate_option) if hook(place).is_remote else None, config.count)
+        self.rate_limit = RateLimit(
+            config.number(rate_option) if hook(place).is_remote else None, config.count
+        )
 
     def __call__(self, use: Callable[[Backend[Any]], Answer], /) -> Answer:
-        self.budget.pace()
-        with self.budget.heeding():
+        self.rate_limit.pace()
+        with self.rate_limit.backing_off():
             return use(hook(self._place).backend)
 
 
@@ -49,28 +51,28 @@ def hook(place: Place) -> TorchJobHook:
 
 
 @shared(64)
-def status_lane(place: Place) -> Lane:
-    return Lane(place, "status_calls_per_second")
+def status_lane(place: Place) -> PacedCalls:
+    return PacedCalls(place, "status_calls_per_second")
 
 
 @shared(64)
-def log_lane(place: Place) -> Lane:
-    return Lane(place, "log_calls_per_second")
+def log_lane(place: Place) -> PacedCalls:
+    return PacedCalls(place, "log_calls_per_second")
 
 
-def job_now(handle: Handle) -> Found | None:
+def job_now(handle: Handle) -> FoundJob | None:
     lane = status_lane(handle.place)
-    lane.budget.pace()  # A look-up is two calls.
+    lane.rate_limit.pace()  # A look-up is two calls.
     return lane(lambda backend: look_up(backend, handle.name))
 
 
 @shared(256, FRESH_SECONDS)
-def job(handle: Handle) -> Found | None:
+def job(handle: Handle) -> FoundJob | None:
     return job_now(handle)
 
 
 @shared(1024, 60)
-def past_job(handle: Handle) -> Found | None:
+def past_job(handle: Handle) -> FoundJob | None:
     """For a job that has ended, or of which only the owner matters."""
     return job_now(handle)
 

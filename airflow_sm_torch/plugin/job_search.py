@@ -14,7 +14,7 @@ from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
 from airflow_sm_torch.job.handle import JOB_NAME, Handle, Place
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
-from airflow_sm_torch.lifecycle.discovery import Found, find
+from airflow_sm_torch.lifecycle.discovery import FoundJob, find
 from airflow_sm_torch.plugin import OWNERS_OF_JOBS, engines
 
 _OTHER_RUNS = 10
@@ -22,7 +22,7 @@ _SEARCH_SECONDS = 10
 _GENERATED_NAME = re.compile(r"(?P<slug>.+)-(?P<key>[0-9a-f]{12})-\d+")
 
 
-class Search(NamedTuple):
+class JobSearch(NamedTuple):
     latest: Handle | None = None
     # Whether a place gave no answer.
     blind: bool = False
@@ -45,12 +45,12 @@ def submits_jobs(traces: TaskTraces) -> bool:
     return traces.operator in OWNERS_OF_JOBS or "base_job_name" in traces.arguments or bool(traces.recorded)
 
 
-def search(task: Owner, traces: TaskTraces) -> Search:
+def search(task: Owner, traces: TaskTraces) -> JobSearch:
     others = _other_jobs(task, traces)
     return _search(task, tuple(_places(traces, others)), tuple(dict.fromkeys(_series(task, traces, others))))
 
 
-def job_named(task: Owner, traces: TaskTraces, name: str) -> Found | None:
+def job_named(task: Owner, traces: TaskTraces, name: str) -> FoundJob | None:
     """The task's job of that name, in whichever known place."""
     for place in _places(traces, _other_jobs(task, traces)):
         with suppress(SmTorchError):
@@ -86,18 +86,18 @@ def _series(task: Owner, traces: TaskTraces, others: list[Handle]) -> Iterator[N
 
 
 @engines.shared(256, _SEARCH_SECONDS)
-def _search(task: Owner, places: tuple[Place, ...], series: tuple[NameSeries, ...]) -> Search:
+def _search(task: Owner, places: tuple[Place, ...], series: tuple[NameSeries, ...]) -> JobSearch:
     blind = False
     for place in places:
         try:
             if jobs := [job for names in series if (job := _latest(task, place, names))]:
-                return Search(max(jobs, key=lambda job: job.status.created_at or 0).handle)
+                return JobSearch(max(jobs, key=lambda job: job.status.created_at or 0).handle)
         except SmTorchError:
             blind = True
-    return Search(blind=blind)
+    return JobSearch(blind=blind)
 
 
-def _latest(task: Owner, place: Place, names: NameSeries) -> Found | None:
+def _latest(task: Owner, place: Place, names: NameSeries) -> FoundJob | None:
     lane = engines.status_lane(engines.hook(place).place)
     try:
         return lane(lambda backend: find(lambda _: backend, backend.place, names, task, None))[0]

@@ -25,7 +25,7 @@ class Position(NamedTuple):
     skip: int = 0
 
 
-class Search(NamedTuple):
+class LogSearch(NamedTuple):
     lines: list[LogLine]
     positions: dict[str, Position]
     searched: int
@@ -44,7 +44,7 @@ def search(
     positions: Mapping[str, Position],
     text: str,
     most: int = PAGE_LINES,
-) -> Search:
+) -> LogSearch:
     """The next lines that hold `text`, in any case, from about a megabyte of each stream at most."""
     wanted = text.casefold()
     reached = {stream.id: positions.get(stream.id, Position()) for stream in streams}
@@ -68,7 +68,7 @@ def search(
         reached[id_] = (
             Position(reached[id_].cursor, dealt_with[id_]) if unread > 0 else Position(page.cursor, -unread)
         )
-    return Search(found, reached, searched, more)
+    return LogSearch(found, reached, searched, more)
 
 
 def read_on(

@@ -14,7 +14,7 @@ from airflow_sm_torch.job.errors import SmTorchError
 from airflow_sm_torch.job.handle import JOB_NAME, Handle
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
-from airflow_sm_torch.lifecycle.discovery import Found
+from airflow_sm_torch.lifecycle.discovery import FoundJob
 from airflow_sm_torch.plugin import MAP_INDEX_PLACEHOLDER, engines, job_search
 
 MOST_EARLIER_JOBS = 10
@@ -51,8 +51,8 @@ class NoJobError(HTTPException):
 
 @dataclass(frozen=True)
 class TaskJobs:
-    latest: Found
-    shown: Found
+    latest: FoundJob
+    shown: FoundJob
     traces: TaskTraces
 
 
@@ -77,7 +77,7 @@ def jobs_of(task: Task, job: JobName = None) -> TaskJobs:
 Jobs = Annotated[TaskJobs, Depends(jobs_of)]
 
 
-def _latest(task: Owner, traces: TaskTraces) -> tuple[Found | None, bool]:
+def _latest(task: Owner, traces: TaskTraces) -> tuple[FoundJob | None, bool]:
     named = _named(traces)
     # A name is recorded before the submit, which may then have been refused.
     if job := next(filter(None, (_owned(task, handle) for handle in named)), None):
@@ -95,13 +95,13 @@ def _named(traces: TaskTraces) -> list[Handle]:
     return list(dict.fromkeys(filter(None, handles)))[: MOST_EARLIER_JOBS + 1]
 
 
-def _owned(task: Owner, handle: Handle) -> Found | None:
+def _owned(task: Owner, handle: Handle) -> FoundJob | None:
     # Anyone who may edit the DAG can write any handle into its record or its XCom.
     job = engines.job(handle)
     return job if job and job.owner == task else None
 
 
-def earlier_jobs(task: Owner, jobs: TaskJobs) -> list[Found]:
+def earlier_jobs(task: Owner, jobs: TaskJobs) -> list[FoundJob]:
     """Newest first. A task's arguments may have changed, and with them the place or the stem."""
     latest = jobs.latest
     earlier = {job.handle: job for job in _lower_numbers(task, latest.handle)}
@@ -113,7 +113,7 @@ def earlier_jobs(task: Owner, jobs: TaskJobs) -> list[Found]:
     return sorted(earlier.values(), key=lambda job: -(job.status.created_at or 0))[:MOST_EARLIER_JOBS]
 
 
-def _lower_numbers(task: Owner, latest: Handle) -> Iterator[Found]:
+def _lower_numbers(task: Owner, latest: Handle) -> Iterator[FoundJob]:
     """Newest first. A task's names count up, so no listing is needed."""
     stem, _, number = latest.name.rpartition("-")
     if not (stem and number.isdigit()):

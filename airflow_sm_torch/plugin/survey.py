@@ -89,9 +89,9 @@ class Survey:
     def _pass(self) -> Sighting:
         at = time.time()
         place = engines.hook(self.place).place
-        budget = engines.status_lane(place).budget
-        with budget.heeding():
-            listing = engines.hook(place).backend.list_jobs(live_only=True, pace=budget.pace)
+        rate_limit = engines.status_lane(place).rate_limit
+        with rate_limit.backing_off():
+            listing = engines.hook(place).backend.list_jobs(live_only=True, pace=rate_limit.pace)
             live = {place.job(status.name): status for status in listing}
         ids = {status.engine_id for status in live.values()}
         self._known = {id_: job for id_, job in self._known.items() if id_ in ids}

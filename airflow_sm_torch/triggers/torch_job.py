@@ -18,7 +18,7 @@ from airflow_sm_torch.job.states import JobState
 from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.logs.reader import Bookmark
 from airflow_sm_torch.lifecycle.protocols import Log
-from airflow_sm_torch.lifecycle.watch.follower import Follower, Wishes
+from airflow_sm_torch.lifecycle.watch.follower import Follower, WatchOptions
 from airflow_sm_torch.lifecycle.watch.watcher import Watcher
 from airflow_sm_torch.triggers.bookmark import XComBookmark
 from airflow_sm_torch.triggers.handover import outlast_worker
@@ -85,7 +85,7 @@ class TorchJobTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         started = time.monotonic()
         hook = hook_class(self._job.place.backend)
-        wishes = Wishes(
+        options = WatchOptions(
             poll_interval=self.poll_interval or hook.default_poll_interval,
             release_timeout=config.number("release_timeout"),
             late_log_wait=hook.late_log_wait(),
@@ -96,7 +96,7 @@ class TorchJobTrigger(BaseTrigger):
             explain=self.find_cause,
         )
         log = self.reporting_to or self.log
-        report = await Follower(self._watcher(), self._job, wishes, log, self._bookmark()).follow()
+        report = await Follower(self._watcher(), self._job, options, log, self._bookmark()).follow()
         await outlast_worker(self, started)
         yield TriggerEvent(report.model_dump(mode="json"))
 

@@ -209,9 +209,9 @@ def test_a_name_holds_one_job_and_a_cancel_leaves_no_process(engine):
     with pytest.raises(AirflowFailException, match=r"job_name is 'only-one'\. A job of that name exists"):
         engine.task({}, job_name="only-one").run()
     # As for a task that loses the race between its look and its submit.
-    launcher = Planner(task.operator).launcher
+    builder = Planner(task.operator).builder
     with pytest.raises(NameTakenError):
-        backend.submit(launcher.plan(backend, "only-one", {}))
+        backend.submit(builder.plan(backend, "only-one", {}))
     [live] = engine.jobs(live_only=True)
     assert (live.name, live.state, backend.tags(live)["team"]) == ("only-one", JobState.RUNNING, "vision")
     backend.add_tag(live, "added", "later")

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from airflow_sm_torch.lifecycle.submit.builder import Launcher
+from airflow_sm_torch.lifecycle.submit.builder import JobBuilder
 from airflow_sm_torch.operators.training.planner import Planner
 from tests.backends.sagemaker_tasks import BUCKET
 from tests.support.web import serving
@@ -22,7 +22,7 @@ def web(tmp_path):
 
 def plan_of(sagemaker, *, offline, **changes):
     planner = Planner(sagemaker.task(volume_size="auto", **changes).operator)
-    launcher = Launcher(planner.arguments, planner.base, logging.getLogger(), offline=offline)
+    launcher = JobBuilder(planner.arguments, planner.base, logging.getLogger(), offline=offline)
     return launcher.plan(planner.hook.backend, "fit", {})
 
 

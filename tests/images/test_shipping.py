@@ -16,7 +16,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_sm_torch import TorchJobOperator
 from airflow_sm_torch.backends.base import BaseImage
 from airflow_sm_torch.job.errors import EngineUnreachableError, SmTorchError
-from airflow_sm_torch.lifecycle.submit.builder import Launcher
+from airflow_sm_torch.lifecycle.submit.builder import JobBuilder
 from airflow_sm_torch.operators.training.planner import Planner
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.workspace.image.address import Address
@@ -320,7 +320,7 @@ def plan_offline(tmp_path, monkeypatch, local_root):
             task_id="fit", backend=backend, entry_point="fit.py", source_dir=code, **arguments
         )
         planner = Planner(operator)
-        launcher = Launcher(planner.arguments, tmp_path, operator.log, offline=True)
+        launcher = JobBuilder(planner.arguments, tmp_path, operator.log, offline=True)
         with planner.refusing():
             return launcher.plan(planner.hook.backend, "fit-1", {})
 

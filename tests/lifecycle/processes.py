@@ -14,14 +14,14 @@ from airflow_sm_torch.job.secrets import Secrets
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.finisher import Finisher
-from airflow_sm_torch.lifecycle.rate_limit import Budget
+from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 from airflow_sm_torch.lifecycle.reaper import Reaper, TaskView
-from airflow_sm_torch.lifecycle.record import Memory
-from airflow_sm_torch.lifecycle.retry import Patience
+from airflow_sm_torch.lifecycle.record import RecordStore
+from airflow_sm_torch.lifecycle.retry import RetryPolicy
 from airflow_sm_torch.lifecycle.steps import Done
 from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments
 from airflow_sm_torch.lifecycle.submit.attempt import Attempt
-from airflow_sm_torch.lifecycle.submit.builder import Launcher
+from airflow_sm_torch.lifecycle.submit.builder import JobBuilder
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 from tests.lifecycle.engine import PLACE, MemoryBackend
 
@@ -76,20 +76,20 @@ class Worker(Process):
         self._task, self._id = task, task.id
         self._last_try = task.try_number > task.max_tries
         backend = MemoryBackend(engine, self)
-        memory = Memory(self, task.try_number, SILENT)
-        patience = Patience(memory, SILENT, 3600, 3600, 60, machine_choices=2)
+        records = RecordStore(self, task.try_number, SILENT)
+        retry_policy = RetryPolicy(records, SILENT, 3600, 3600, 60, machine_choices=2)
         self.finisher = Finisher(
             owner=lambda: OWNER,
             try_number=task.try_number,
             max_tries=task.max_tries,
             connect=lambda place: backend,
-            memory=memory,
-            patience=lambda: patience,
+            records=records,
+            retry_policy=lambda: retry_policy,
             log=SILENT,
             count=uncounted,
         )
         arguments = CheckedArguments(
-            "memory", SPEC, EngineOptions(), {}, lambda: Secrets(lambda key: False), []
+            "records", SPEC, EngineOptions(), {}, lambda: Secrets(lambda key: False), []
         )
         self.attempt = Attempt(
             spec=SPEC,
@@ -100,9 +100,9 @@ class Worker(Process):
             max_tries=task.max_tries,
             place=lambda: PLACE,
             connect=lambda place: backend,
-            launcher=Launcher(arguments, Path(), SILENT),
-            memory=memory,
-            patience=patience,
+            builder=JobBuilder(arguments, Path(), SILENT),
+            records=records,
+            retry_policy=retry_policy,
             publish=self._publish,
             killed=lambda: self.killed,
             log=SILENT,
@@ -156,7 +156,9 @@ class ReaperRun(Process):
         def describe(handle):
             return backend.describe(handle.name)
 
-        reaper = Reaper(backend, Budget(None, uncounted), OWNER.deployment, view, SILENT, uncounted, describe)
+        reaper = Reaper(
+            backend, RateLimit(None, uncounted), OWNER.deployment, view, SILENT, uncounted, describe
+        )
         super().__init__(lambda: reaper.reap(settle=0, dry_run=False))
 
 

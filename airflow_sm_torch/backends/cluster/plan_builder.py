@@ -14,7 +14,7 @@ from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3, location
 
 
-class Draft:
+class PlanBuilder:
     def __init__(self, place: Place, job: Job[Any], submission: Submission) -> None:
         self._handle = place.job(submission.name)
         self._job = job
@@ -38,9 +38,9 @@ class Draft:
             has_runtime=spec.launcher != "image",
         )
 
-    def of(self, part: Job[Any]) -> Draft:
-        """The draft of something that runs beside the job, under its name."""
-        return self if part is self._job else Draft(self._place, part, self._submission)
+    def of(self, part: Job[Any]) -> PlanBuilder:
+        """The builder for something that runs beside the job, under its name."""
+        return self if part is self._job else PlanBuilder(self._place, part, self._submission)
 
     def launch(
         self, bundle: str, local_inputs: Mapping[str, str], node: Mapping[str, Any], **engine: Any

@@ -10,7 +10,7 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard
-from airflow_sm_torch.backends.cluster.plan_builder import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
 from airflow_sm_torch.backends.kubernetes import kinds, releases, tombstones
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError, RefusedError
 from airflow_sm_torch.backends.kubernetes.configmaps import abridged
@@ -18,7 +18,7 @@ from airflow_sm_torch.backends.kubernetes.export import may_hold_chart, write_ch
 from airflow_sm_torch.backends.kubernetes.helm import Helm
 from airflow_sm_torch.backends.kubernetes.inventory import Inventory
 from airflow_sm_torch.backends.kubernetes.kinds import Object
-from airflow_sm_torch.backends.kubernetes.logs import Logs
+from airflow_sm_torch.backends.kubernetes.logs import PodLogs
 from airflow_sm_torch.backends.kubernetes.manifests import Manifests
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.kubernetes.payload import mount_of
@@ -47,7 +47,7 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         self._api = api
         self._helm = helm
         self._inventory = Inventory(api)
-        self._logs = Logs(api, self._inventory.masks)
+        self._logs = PodLogs(api, self._inventory.masks)
         # A plan shows no file's content and no secret value, so these stay here for its submit.
         self._planned: dict[str, Manifests] = {}
         self._releases: dict[str, releases.Release] = {}
@@ -63,24 +63,24 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
     def plan(self, job: Job[KubernetesOptions], submission: Submission) -> Plan:
         if job.options.chart:
             return releases.plan_release(job, submission)
-        draft = Draft(self.place, job, submission)
-        manifests = Manifests(job, draft)
+        builder = PlanBuilder(self.place, job, submission)
+        manifests = Manifests(job, builder)
         if manifests.problems:
             raise InvalidJobError(*manifests.problems)
-        self._planned = {draft.name: manifests}
+        self._planned = {builder.name: manifests}
         objects = list(map(abridged, [manifests.workload, *manifests.servers, *manifests.dependents]))
-        is_unused = job.spec.output_path and not draft.card.model_uri
+        is_unused = job.spec.output_path and not builder.card.model_uri
         note = "The image's own entry point saves its results itself. Nothing is put in output_path."
         request = {"namespace": self._api.namespace, "objects": objects}
-        return draft.plan(request, manifests.launch, *[note] * bool(is_unused))
+        return builder.plan(request, manifests.launch, *[note] * bool(is_unused))
 
     def export(self, job: Job[KubernetesOptions], plan: Plan) -> list[str]:
         given = job.options.export_chart
         if given is None:
             return []
         # With no owner: the reaper would take the installed job for an orphan.
-        draft = Draft(self.place, job, Submission(plan.name, {}))
-        manifests, folder = Manifests(job, draft), resolved(given, job.base)
+        builder = PlanBuilder(self.place, job, Submission(plan.name, {}))
+        manifests, folder = Manifests(job, builder), resolved(given, job.base)
         overrides = [
             job.options.pod_override,
             job.spec.server and job.spec.server.options.get("pod_override"),

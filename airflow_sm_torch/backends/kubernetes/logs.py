@@ -22,7 +22,7 @@ _LINE = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) (
 _Time = tuple[int, int]
 
 
-class Logs:
+class PodLogs:
     def __init__(self, api: Api, masks: Masks) -> None:
         self._api = api
         self._masks = masks

@@ -6,7 +6,7 @@ import json
 
 from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard
-from airflow_sm_torch.backends.cluster.plan_builder import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.kinds import Object
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
@@ -32,11 +32,11 @@ def own_metadata(name: str, card: JobCard, options: KubernetesOptions) -> Object
 
 
 class Manifests:
-    def __init__(self, job: Job[KubernetesOptions], draft: Draft) -> None:
-        self._job, self._name = job, draft.name
+    def __init__(self, job: Job[KubernetesOptions], builder: PlanBuilder) -> None:
+        self._job, self._name = job, builder.name
         self._has_runtime = job.spec.launcher != "image"
-        server = job.spec.server and ServerManifests(job, job.spec.server, draft)
-        pod = Pod(client_job(job), draft)
+        server = job.spec.server and ServerManifests(job, job.spec.server, builder)
+        pod = Pod(client_job(job), builder)
         self._kind = pod.kind
         is_plain_job = self._kind is kinds.JOB
         containers = (
@@ -46,7 +46,7 @@ class Manifests:
         )
         template = pod.template(*containers, subdomain=self._name if is_plain_job else None)
         self.launch = pod.launch if self._has_runtime else {}
-        self.workload = self._workload(own_metadata(self._name, draft.card, job.options), template)
+        self.workload = self._workload(own_metadata(self._name, builder.card, job.options), template)
         pods, services = [pod], [self._service(self._name)] if is_plain_job else []
         # None or one.
         self.servers: list[Object] = []

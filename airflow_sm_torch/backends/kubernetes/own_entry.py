@@ -68,7 +68,7 @@ def _arguments_and_variables(pod: Pod) -> tuple[list[str], list[Object]]:
 
 def _peers(pod: Pod) -> Iterator[Object]:
     """What an operator would tell the nodes, for torch itself and for torchrun."""
-    spec, name = pod.job.spec, pod.draft.name
+    spec, name = pod.job.spec, pod.builder.name
     if pod.kind is not kinds.JOB:
         return
     values: dict[str, object] = {"PET_NPROC_PER_NODE": spec.processes_per_instance}

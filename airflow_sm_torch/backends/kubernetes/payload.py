@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from airflow_sm_torch.backends import s3
-from airflow_sm_torch.backends.atomic_files import drafting
+from airflow_sm_torch.backends.atomic_files import writing_atomically
 from airflow_sm_torch.backends.aws import Aws, translated
 from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
@@ -104,7 +104,7 @@ def _to_volume(path: Path, content: Bundle) -> bool:
     if path.exists():
         return False
     try:
-        with drafting(path) as draft, draft.open("wb") as file:
+        with writing_atomically(path) as draft, draft.open("wb") as file:
             content.write(file)
     except OSError as error:
         raise EngineError(f"Cannot write {path}: {error.strerror}.") from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
-from airflow_sm_torch.backends.cluster.plan_builder import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.configmaps import holder, projected
 from airflow_sm_torch.backends.kubernetes.kinds import Object
@@ -32,8 +32,8 @@ _SETUP_SECONDS = 1800
 class Pod:
     """Gathers the volumes of its containers, and the objects that those are filled from."""
 
-    def __init__(self, job: Job[KubernetesOptions], draft: Draft) -> None:
-        self.job, self.draft = job, draft
+    def __init__(self, job: Job[KubernetesOptions], builder: PlanBuilder) -> None:
+        self.job, self.builder = job, builder
         self.kind = kinds.WORKLOADS[job.options.kind]
         self.holders: list[Object] = []
         self.payloads: list[Payload] = []
@@ -46,7 +46,7 @@ class Pod:
         if (size := sum(map(len, contents.values()))) > LARGEST_OBJECT_BYTES:
             fix = f"They take {size:,} bytes; the limit is {LARGEST_OBJECT_BYTES:,}. Pass an input instead."
             self.problems.append(Problem(argument, NO_VALUE, fix))
-        self.holders.append(holder(self.draft.name, contents, is_secret=is_secret))
+        self.holders.append(holder(self.builder.name, contents, is_secret=is_secret))
         return self.holders[-1]
 
     def container(self, **fields: Any) -> Object:
@@ -62,7 +62,7 @@ class Pod:
 
     def runtime(self, job: Job[KubernetesOptions], *, hosts: str | None = None, **engine: Any) -> Object:
         """A container in which the runtime runs `job`. Given `hosts`, it is the only node."""
-        options, name, payload = job.options, self.draft.name, Payload(job)
+        options, name, payload = job.options, self.builder.name, Payload(job)
         nodes = 1 if hosts else job.spec.nodes
         # HyperPod's agent chooses the ranks, and starts the runtime as its one process.
         has_agent = self.kind is kinds.HYPERPOD_JOB and not hosts
@@ -71,7 +71,7 @@ class Pod:
             "rank_variable": "RANK" if has_agent else RANK_VARIABLE,
             "packed_inputs": list(payload.inputs),
             "root": ROOT,
-            "echo_output": not self.draft.has_output_in_s3,
+            "echo_output": not self.builder.has_output_in_s3,
             "linger": 0 if hosts else LINGER_SECONDS,
             # Kubeflow ends an elastic job with the first pod that succeeds.
             "rank_zero_ends_first": bool(job.spec.min_nodes),
@@ -82,7 +82,7 @@ class Pod:
             if has_agent
             else {"master_address": first_pod if nodes > 1 else "127.0.0.1"}
         )
-        self.launch = self.draft.of(job).launch(
+        self.launch = self.builder.of(job).launch(
             payload.bundle, payload.inputs, node, **{"peer_timeout": patience(options), **master, **engine}
         )
         self.payloads.append(payload)
@@ -129,7 +129,7 @@ class Pod:
         }
         template = {
             # A sidecar would keep the pod, and its GPUs, after the job.
-            "metadata": {"labels": {kinds.JOB_LABEL: self.draft.name, "sidecar.istio.io/inject": "false"}},
+            "metadata": {"labels": {kinds.JOB_LABEL: self.builder.name, "sidecar.istio.io/inject": "false"}},
             "spec": {key: value for key, value in pod.items() if value},
         }
         return merged(template, options.pod_override, by_name=True)

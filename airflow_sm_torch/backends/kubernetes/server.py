@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from airflow_sm_torch.backends.base import Job
-from airflow_sm_torch.backends.cluster.plan_builder import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.api import Api, ForbiddenError, RefusedError
 from airflow_sm_torch.backends.kubernetes.kinds import SERVER, SERVER_KEY, Object
@@ -46,13 +46,13 @@ def server_options(job: Job[KubernetesOptions], server: Server) -> tuple[Kuberne
 
 
 class ServerManifests:
-    def __init__(self, job: Job[KubernetesOptions], server: Server, draft: Draft) -> None:
-        self.name = f"{draft.name}-{SERVER}"
+    def __init__(self, job: Job[KubernetesOptions], server: Server, builder: PlanBuilder) -> None:
+        self.name = f"{builder.name}-{SERVER}"
         options, problems = server_options(job, server)
         options = options.model_copy(update={"code_location": options.code_location or job.spec.output_path})
         part = replace(server_job(job, server), options=options)
-        self.lifeline = lifeline(job, server, self.name, lifeline_port(draft.name), patience(job.options))
-        self.pod = Pod(part, draft)
+        self.lifeline = lifeline(job, server, self.name, lifeline_port(builder.name), patience(job.options))
+        self.pod = Pod(part, builder)
         self.pod.problems += problems
         serves = {**self.lifeline, "listen": "", "linger": LINGER_SECONDS}
         container = {
@@ -61,7 +61,7 @@ class ServerManifests:
             "readinessProbe": _probe(server),
         }
         # Without the label by which jobs are listed.
-        labels = {SERVER_KEY: draft.name, **({kinds.QUEUE_LABEL: options.queue} if options.queue else {})}
+        labels = {SERVER_KEY: builder.name, **({kinds.QUEUE_LABEL: options.queue} if options.queue else {})}
         spec = {
             "backoffLimit": 0,
             "activeDeadlineSeconds": job.spec.max_run + job.options.stop_grace,

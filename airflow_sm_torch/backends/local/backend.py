@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.backends import log_files
-from airflow_sm_torch.backends.atomic_files import drafting
+from airflow_sm_torch.backends.atomic_files import writing_atomically
 from airflow_sm_torch.backends.base import (
     Backend,
     BaseImage,
@@ -45,7 +45,7 @@ from airflow_sm_torch.backends.local.folder import (
     write_json,
 )
 from airflow_sm_torch.backends.local.options import LocalOptions
-from airflow_sm_torch.backends.local.staging import Download
+from airflow_sm_torch.backends.local.staging import S3Copy
 from airflow_sm_torch.backends.local.status import read_status
 from airflow_sm_torch.backends.outputs import read_output
 from airflow_sm_torch.backends.s3 import check_exists, code_prefix, is_archive, prefixes
@@ -81,7 +81,7 @@ class LocalBackend(Backend[LocalOptions]):
         self._jobs = root / "jobs"
         self._used_names = root / "names"
         self._aws = aws
-        self._downloads: dict[str, Download] = {}
+        self._downloads: dict[str, S3Copy] = {}
 
     def resolve(self, job: Job[LocalOptions], problems: list[Problem]) -> Job[LocalOptions]:
         if job.options.container_engine:
@@ -92,7 +92,7 @@ class LocalBackend(Backend[LocalOptions]):
         for argument, uri in prefixes(job.spec).items():
             with noting(problems):
                 check_exists(self._aws, job.spec, argument)
-                self._downloads[uri] = Download(self._aws, argument, uri, self._root / "downloads")
+                self._downloads[uri] = S3Copy(self._aws, argument, uri, self._root / "downloads")
         return job
 
     def plan(self, job: Job[LocalOptions], submission: Submission) -> Plan:
@@ -173,10 +173,10 @@ class LocalBackend(Backend[LocalOptions]):
     def stage(self, job: Job[LocalOptions], plan: Plan) -> list[str]:
         with self._writing():
             if not Path(plan.request["runtime"]).exists():
-                with drafting(Path(plan.request["runtime"])) as draft:
+                with writing_atomically(Path(plan.request["runtime"])) as draft:
                     draft.write_bytes(build_zipapp())
             if job.sources.bundle and not os.access(plan.request["code"], os.R_OK):
-                with drafting(Path(plan.request["code"])) as draft:
+                with writing_atomically(Path(plan.request["code"])) as draft:
                     draft.touch(PRIVATE)
                     with draft.open("wb") as archive:
                         job.sources.bundle.write(archive)

@@ -20,7 +20,7 @@ _HINTS = ("Run 'docker", "See 'docker")
 LONGEST_REASON = 1024
 
 
-class Node:
+class NodeProcess:
     def __init__(self, folder: JobFolder, request: dict[str, Any], host: str, *, has_server: bool) -> None:
         self._folder = folder
         self._request = request

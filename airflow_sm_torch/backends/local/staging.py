@@ -6,12 +6,12 @@ import hashlib
 from pathlib import Path, PurePosixPath
 
 from airflow_sm_torch.backends import s3
-from airflow_sm_torch.backends.atomic_files import drafting
+from airflow_sm_torch.backends.atomic_files import writing_atomically
 from airflow_sm_torch.backends.aws import Aws, translated
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 
-class Download:
+class S3Copy:
     """The objects under an S3 prefix, as they are now, and their place on this machine."""
 
     def __init__(self, aws: Aws, argument: str, uri: str, cache: Path) -> None:
@@ -28,7 +28,7 @@ class Download:
         """False if the copy was there already."""
         if self.folder.exists():
             return False
-        with drafting(self.folder) as draft, translated("GetObject"):
+        with writing_atomically(self.folder) as draft, translated("GetObject"):
             for name, key in self._keys.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 self._aws.client("s3").download_file(self._bucket, key, str(draft / name))

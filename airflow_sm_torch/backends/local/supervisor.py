@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_sm_torch.backends.local.folder import FORMAT_VERSION, PRIVATE, JobFolder, read_json, write_json
-from airflow_sm_torch.backends.local.node import LONGEST_REASON, Node
+from airflow_sm_torch.backends.local.node import LONGEST_REASON, NodeProcess
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.process.children import adopt_orphans, kill_descendants
 from airflow_sm_torch.runtime.process.ports import free_ports
@@ -23,12 +23,12 @@ _TICK_SECONDS = 0.1
 _GRACE_AFTER_FAILURE_SECONDS = 10
 
 
-class Supervisor:
+class JobSupervisor:
     def __init__(self, folder: JobFolder, alive: int) -> None:
         self._folder = folder
         self._alive = alive
         self._request = read_json(folder.request_file)
-        self._nodes: list[Node] = []
+        self._nodes: list[NodeProcess] = []
         self._phases: list[dict[str, Any]] = [{"name": "Starting", "start": self._request["created_at"]}]
         self._signalled = False
 
@@ -58,7 +58,7 @@ class Supervisor:
         status["metrics"] = tally.from_messages(message for own in said.values() for message in own)
         self._folder.write_last_status(status)
 
-    def _why_failed(self, said: dict[str, list[dict[str, Any]]], first_to_exit: Node) -> str:
+    def _why_failed(self, said: dict[str, list[dict[str, Any]]], first_to_exit: NodeProcess) -> str:
         cause = first_failure(said)
         culprit = next((node for node in self._nodes if cause and node.host == cause["host"]), first_to_exit)
         reason = culprit.failure_reason()
@@ -87,7 +87,7 @@ class Supervisor:
         write_json(self._folder.launch_file, {**launch, "master_port": port}, PRIVATE)
         share = len(gpus) // len(request["hosts"])
         for index, host in enumerate(request["hosts"]):
-            node = Node(self._folder, request, host, has_server=index == 0 and "server" in launch)
+            node = NodeProcess(self._folder, request, host, has_server=index == 0 and "server" in launch)
             node.start(gpus[index * share : (index + 1) * share] if gpus else None, self._alive)
             self._nodes.append(node)
 
@@ -133,4 +133,4 @@ class Supervisor:
 if __name__ == "__main__":
     # The parent leaves at once, so that the job is no descendant of the worker that started it.
     if os.fork() == 0:
-        Supervisor(JobFolder(Path(sys.argv[1])), int(sys.argv[2])).run()
+        JobSupervisor(JobFolder(Path(sys.argv[1])), int(sys.argv[2])).run()

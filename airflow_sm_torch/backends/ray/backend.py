@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, 
 from airflow_sm_torch.backends.cluster import card as common
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import CARD_KEY, JobCard, Standing, failed
-from airflow_sm_torch.backends.cluster.plan_builder import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
 from airflow_sm_torch.backends.launch import master_port
 from airflow_sm_torch.backends.ray import driver, logs, packages
 from airflow_sm_torch.backends.ray.client import Dashboard
@@ -44,14 +44,19 @@ class RayBackend(ClusterBackend[RayOptions]):
         )
 
     def plan(self, job: Job[RayOptions], submission: Submission) -> Plan:
-        spec, options, sources, draft = job.spec, job.options, job.sources, Draft(self.place, job, submission)
+        spec, options, sources, builder = (
+            job.spec,
+            job.options,
+            job.sources,
+            PlanBuilder(self.place, job, submission),
+        )
         gang = {
-            "name": draft.name,
+            "name": builder.name,
             "nodes": spec.nodes,
             "min_nodes": spec.min_nodes or spec.nodes,
             "resources": _resources(options),
             "python": options.python,
-            "port": master_port(draft.name),
+            "port": master_port(builder.name),
             "max_run": spec.max_run,
             "stop_grace": options.stop_grace,
         }
@@ -59,30 +64,30 @@ class RayBackend(ClusterBackend[RayOptions]):
             "hosts_variable": "SM_TORCH_HOSTS",
             "rank_variable": "SM_TORCH_NODE_RANK",
             "scratch_dir": options.scratch_dir,
-            "echo_output": not draft.has_output_in_s3,
+            "echo_output": not builder.has_output_in_s3,
         }
         inputs = {name: packages.input_folder(local.content) for name, local in sources.inputs.items()}
-        launch = draft.launch("code", inputs, node, master_variable="SM_TORCH_MASTER", gang=gang)
+        launch = builder.launch("code", inputs, node, master_variable="SM_TORCH_MASTER", gang=gang)
         modules = [
             packages.launch_uri(launch),
             *(packages.input_uri(local.content) for local in sources.inputs.values()),
         ]
         request = {
-            "submission_id": draft.name,
+            "submission_id": builder.name,
             "entrypoint": f"python -m {driver.PACKAGE}",
             "runtime_env": {
                 **({"working_dir": packages.uri_of(sources.bundle.digest)} if sources.bundle else {}),
                 "py_modules": list(dict.fromkeys(modules)),
                 "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(options.stop_grace + _DRIVER_GRACE_SECONDS)},
             },
-            "metadata": {CARD_KEY: draft.card.as_json()},
+            "metadata": {CARD_KEY: builder.card.as_json()},
             "gang": gang,
         }
         unshared = (
             f"The model and checkpoints stay on each node's own disk, in {DEFAULT_OUTPUT_PATH}. "
             "Set output_path to S3 or a shared folder, or they go with the node."
         )
-        return draft.plan(request, launch, *[unshared] * (spec.output_path == DEFAULT_OUTPUT_PATH))
+        return builder.plan(request, launch, *[unshared] * (spec.output_path == DEFAULT_OUTPUT_PATH))
 
     def _upload(self, job: Job[RayOptions], plan: Plan) -> list[str]:
         dashboard, done = self._dashboard, []

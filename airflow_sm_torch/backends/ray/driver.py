@@ -40,7 +40,7 @@ def _package() -> Path:
     return next(path for path in (Path(entry, PACKAGE) for entry in sys.path) if path.is_dir())
 
 
-class Node:
+class NodeActor:
     """An actor. The runtime ends all that it has started if this process dies."""
 
     def address(self) -> str:
@@ -90,7 +90,7 @@ class Node:
         return lines, None
 
 
-class Log:
+class DriverLog:
     """One host's lines: for Ray's dashboard on standard output, and for Airflow in files beside that."""
 
     def __init__(self, stem: Path, host: str) -> None:
@@ -121,7 +121,7 @@ class Log:
 class Member:
     """One node as the driver sees it. `call` is what it awaits of the actor."""
 
-    def __init__(self, rank: int, placement: Any, actor: Any, log: Log) -> None:
+    def __init__(self, rank: int, placement: Any, actor: Any, log: DriverLog) -> None:
         self.rank, self.placement, self.actor, self.log = rank, placement, actor, log
         self.call = actor.address.remote()
         self.address: str | None = None
@@ -190,7 +190,7 @@ class Gang:
             "memory": resources.pop("memory", None),
         }
         actor = (
-            self._ray.remote(Node)
+            self._ray.remote(NodeActor)
             .options(**standard, resources=resources, scheduling_strategy=placement)
             .remote()
         )
@@ -256,9 +256,9 @@ class Gang:
             self._ending, self._signal = (code, reason), signal.SIGTERM
             self._kill_at = time.monotonic() + self._settings["stop_grace"]
 
-    def _new_log(self, host: str) -> Log:
+    def _new_log(self, host: str) -> DriverLog:
         self._streams += 1
-        return Log(Path(f"{self._logs}{self._streams}.{host}"), host)
+        return DriverLog(Path(f"{self._logs}{self._streams}.{host}"), host)
 
     def _say(self, text: str) -> None:
         self._own_log.write([b"%.3f %s\n" % (time.time(), " ".join(text.split()).encode())])

@@ -14,9 +14,9 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend
 from airflow_sm_torch.backends.cluster.card import JobCard
-from airflow_sm_torch.backends.cluster.plan_builder import Draft
+from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
 from airflow_sm_torch.backends.slurm.facts import Facts, Inquirer
-from airflow_sm_torch.backends.slurm.logs import Logs
+from airflow_sm_torch.backends.slurm.logs import LogFolder
 from airflow_sm_torch.backends.slurm.options import SlurmOptions
 from airflow_sm_torch.backends.slurm.script import CLAIM, batch_script
 from airflow_sm_torch.backends.slurm.shell import Shell
@@ -62,7 +62,7 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         return replace(job, spec=job.spec.model_copy(update={"output_path": output_path}))
 
     def plan(self, job: Job[SlurmOptions], submission: Submission) -> Plan:
-        draft, files = Draft(self.place, job, submission), SharedFiles(self._folder, job)
+        builder, files = PlanBuilder(self.place, job, submission), SharedFiles(self._folder, job)
         node = {
             # The step's list, since HyperPod's auto-resume may have replaced one of the job's nodes.
             "hosts_variable": "SLURM_STEP_NODELIST",
@@ -70,14 +70,14 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
             "scratch_dir": job.options.scratch_dir,
             "stamp_lines": True,
         }
-        launch = draft.launch(files.bundle, files.inputs, node)
-        script = batch_script(job, draft.name, files.runtime, self._mounts(job))
+        launch = builder.launch(files.bundle, files.inputs, node)
+        script = batch_script(job, builder.name, files.runtime, self._mounts(job))
         request = {
-            "folder": f"{self._folder}/jobs/{draft.name}",
+            "folder": f"{self._folder}/jobs/{builder.name}",
             "script": script,
-            "card": draft.card.model_dump(),
+            "card": builder.card.model_dump(),
         }
-        return draft.plan(request, launch)
+        return builder.plan(request, launch)
 
     def _mounts(self, job: Job[SlurmOptions]) -> list[str]:
         spec, options = job.spec, job.options
@@ -189,8 +189,8 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
     def tail_logs(self, name: str, stream: LogStream, count: int) -> LogPage:
         return self._logs(name).tail(stream, count)
 
-    def _logs(self, name: str) -> Logs:
-        return Logs(self._shell, f"{self._jobs}/{shlex.quote(name)}/logs")
+    def _logs(self, name: str) -> LogFolder:
+        return LogFolder(self._shell, f"{self._jobs}/{shlex.quote(name)}/logs")
 
     def read_output(self, name: str, output_uri: str, file: str, largest: int) -> bytes | None:
         if is_s3(output_uri):

@@ -19,7 +19,7 @@ echo $offset $(stat -c %Y -)
 tail -c +$((offset + 1)) | head -c {most}"""
 
 
-class Logs:
+class LogFolder:
     def __init__(self, shell: Shell, folder: str) -> None:
         """`folder` is a word of the shell."""
         self._shell = shell

@@ -28,8 +28,8 @@ def with_final_metrics(backend: Backend[Any], status: JobStatus, late_log_wait: 
         time.sleep(max(0, min(late_log_wait, due - time.time())))
         return _with_printed_metrics(backend, status)
     # Only a node that has succeeded is sure to have printed its last line.
-    patience = late_log_wait if status.state is JobState.SUCCEEDED else 0
-    answer_by = time.time() + patience
+    wait = late_log_wait if status.state is JobState.SUCCEEDED else 0
+    answer_by = time.time() + wait
     said: dict[str, list[dict[str, Any]]] = {}
     complete = False
     while True:
@@ -37,7 +37,7 @@ def with_final_metrics(backend: Backend[Any], status: JobStatus, late_log_wait: 
         try:
             streams = backend.log_streams(status.name)
             complete = _read_last_lines(backend, status, streams, said)
-            deadline = min(answer_by, _lines_due(status, patience, has_printed=bool(streams)))
+            deadline = min(answer_by, _lines_due(status, wait, has_printed=bool(streams)))
         except EngineUnreachableError:
             deadline = answer_by
         except EngineError:

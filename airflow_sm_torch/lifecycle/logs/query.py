@@ -12,7 +12,7 @@ from typing import Any
 
 from airflow_sm_torch.backends.base import Backend, LogLine, LogStream
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
-from airflow_sm_torch.lifecycle.retry import persistently
+from airflow_sm_torch.lifecycle.retry import with_retries
 from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.terminal import without_colours
 
@@ -38,7 +38,7 @@ def query_logs(
 
     def new_lines(stream: LogStream, horizon: float) -> Iterator[LogLine]:
         while stream.id not in closed:
-            page = persistently()(backend.read_logs, name, stream, cursors.get(stream.id))
+            page = with_retries()(backend.read_logs, name, stream, cursors.get(stream.id))
             cursors[stream.id] = page.cursor
             for line in page.lines:
                 message = messages.parse(line.text)
@@ -55,7 +55,7 @@ def query_logs(
     status = backend.describe(name)
     while True:
         asked_at = time.time()
-        everything = persistently()(backend.log_streams, name)
+        everything = with_retries()(backend.log_streams, name)
         streams = [stream for stream in everything if host in (None, stream.host)]
         yield from heapq.merge(
             *(new_lines(stream, asked_at) for stream in streams), key=lambda line: line.time
@@ -71,7 +71,7 @@ def query_logs(
         if follow_every is None or over:
             break
         time.sleep(follow_every)
-        status = persistently()(backend.describe, name)
+        status = with_retries()(backend.describe, name)
     streams_of(everything, host)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from airflow_sm_torch.backends.base import Backend, LogLine, LogStream
 from airflow_sm_torch.lifecycle.logs.metric_matcher import Matcher
 from airflow_sm_torch.lifecycle.logs.query import streams_of
-from airflow_sm_torch.lifecycle.retry import persistently
+from airflow_sm_torch.lifecycle.retry import with_retries
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.metrics.points import pieces_of
 from airflow_sm_torch.runtime.reporting import messages
@@ -90,9 +90,9 @@ def last_values(hosts: Mapping[str, StreamMetrics]) -> dict[str, float | None]:
 def read_series(backend: Backend[Any], name: str, host: str | None) -> dict[str, list[Sample]]:
     definitions = backend.describe(name).metric_definitions
     series: dict[str, list[Sample]] = {}
-    for stream in streams_of(persistently()(backend.log_streams, name), host):
+    for stream in streams_of(with_retries()(backend.log_streams, name), host):
         reader = StreamMetrics(definitions)
-        for lines in unmasked_pages(backend, name, stream, persistently()):
+        for lines in unmasked_pages(backend, name, stream, with_retries()):
             for metric, sample in reader.take(lines):
                 series.setdefault(metric, []).append(sample)
     return {metric: sorted(samples, key=lambda sample: sample.time) for metric, samples in series.items()}

@@ -1,4 +1,4 @@
-"""The half of a try that gets the task its one job. `finishing.py` has the other."""
+"""The half of an attempt that gets the task its one job. `Finisher` has the other."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from airflow_sm_torch.job.owner import FINGERPRINT_TAG, ROUND_TAG, SETTINGS_TAG,
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.states import FailureClass, JobState, JobStatus
 from airflow_sm_torch.job.stops import Stop, StopCause
-from airflow_sm_torch.lifecycle.discovery import Connect, Found, find
+from airflow_sm_torch.lifecycle.discovery import Connect, FoundJob, find
 from airflow_sm_torch.lifecycle.finisher import Finisher
 from airflow_sm_torch.lifecycle.protocols import Count, Log
-from airflow_sm_torch.lifecycle.record import Memory, Record
+from airflow_sm_torch.lifecycle.record import Record, RecordStore
 from airflow_sm_torch.lifecycle.report import Report
-from airflow_sm_torch.lifecycle.retry import Patience
+from airflow_sm_torch.lifecycle.retry import RetryPolicy
 from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Step, Watch
 from airflow_sm_torch.lifecycle.submit.adoption import Action, Earlier, decide, standing
-from airflow_sm_torch.lifecycle.submit.builder import Launcher
+from airflow_sm_torch.lifecycle.submit.builder import JobBuilder
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 
 _DOING = {
@@ -56,10 +56,10 @@ class Attempt:
     max_tries: int
     place: Callable[[], Place]
     connect: Connect
-    launcher: Launcher
+    builder: JobBuilder
     finisher: Finisher
-    memory: Memory
-    patience: Patience
+    records: RecordStore
+    retry_policy: RetryPolicy
     # Called as soon as the task has a job.
     publish: Callable[[Handle], None]
     killed: Callable[[], bool]
@@ -70,32 +70,32 @@ class Attempt:
         try:
             step = self._advance()
         except EngineUnreachableError as error:
-            return self.patience.after_outage(error)
+            return self.retry_policy.after_outage(error)
         except AccessDeniedError as error:
             # With a job at stake, wait for the credentials to be mended. Else this is a first set-up.
-            record = self.memory.last_record
+            record = self.records.last_record
             if record is None or (record.released and not self._is_owed(record)):
                 raise
-            return self.patience.after_outage(error)
-        self.patience.after_answer()
+            return self.retry_policy.after_outage(error)
+        self.retry_policy.after_answer()
         return self.advance() if step == Pause(0) else step
 
-    def look_back(self) -> tuple[Record | None, Found | None, Handle]:
+    def look_back(self) -> tuple[Record | None, FoundJob | None, Handle]:
         """The record, the latest job, and the handle for the next. A damaged record is written anew."""
         names = NameSeries.of(self.owner, self.spec.base_job_name, self.spec.job_name)
         # The record first: it says whether a job is at stake, should the connection not open.
-        record, place = self.memory.record(), self.place()
+        record, place = self.records.record(), self.place()
         earlier, next_name = find(self.connect, place, names, self.owner, record)
-        if self.memory.is_record_damaged and earlier and earlier.round == str(self.max_tries):
+        if self.records.is_record_damaged and earlier and earlier.round == str(self.max_tries):
             record = self._record_of(earlier)
-            self.memory.save(record)
+            self.records.save(record)
         return record, earlier, place.job(next_name)
 
     def _advance(self) -> Step:
         for _ in range(_NAME_RACES):
             record, earlier, handle = self.look_back()
             if earlier:
-                self.memory.note_job(earlier.handle)
+                self.records.note_job(earlier.handle)
             ours = record if record and earlier and self._describes(record, earlier) else None
             if earlier and (step := self._deal_with(earlier, ours)):
                 return step
@@ -113,14 +113,14 @@ class Attempt:
     def _is_owed(self, record: Record) -> bool:
         return record.succeeded and record.max_tries == self.max_tries
 
-    def _describes(self, record: Record, job: Found) -> bool:
+    def _describes(self, record: Record, job: FoundJob) -> bool:
         """Whether `job` is the recorded one, and no Clear has come since."""
         return job.is_in(record) and record.max_tries == self.max_tries
 
-    def _forgotten(self, record: Record, earlier: Found | None) -> Found | None:
+    def _forgotten(self, record: Record, earlier: FoundJob | None) -> FoundJob | None:
         """The recorded job as the record has it, if it did exist and the engine has forgotten it."""
         handle = Handle.parse(record.handle)
-        known = self.memory.jobs()
+        known = self.records.jobs()
         # Any job that was found only just now heads the list.
         if (
             known[:1] != [record.handle]
@@ -134,9 +134,9 @@ class Attempt:
         may_have_succeeded = record.succeeded or (is_detached and not record.released)
         state = JobState.SUCCEEDED if may_have_succeeded else JobState.UNKNOWN
         status = JobStatus(name=handle.name, state=state, released=True, checkpoint_uri=record.checkpoint_uri)
-        return Found(handle, status, record.fingerprint)
+        return FoundJob(handle, status, record.fingerprint)
 
-    def _deal_with(self, earlier: Found, record: Record | None) -> Step | None:
+    def _deal_with(self, earlier: FoundJob, record: Record | None) -> Step | None:
         """None if the way is clear for a new job."""
         own_stop = record.own_stop if record else None
         if record and record.awaited_by_try == self.try_number:
@@ -167,17 +167,17 @@ class Attempt:
             ).failure()
         if action in (Action.STOP, Action.AWAIT_RELEASE):
             # A try that has itself been cleared can no longer write, and so stops no successor's job.
-            self.memory.save(self.memory.waiting())
+            self.records.save(self.records.waiting())
             self.finisher.stop(earlier, stop or (Stop(cause=StopCause.CLEAR) if is_cleared else _UNRECORDED))
             return AwaitRelease(earlier.handle)
         self.count("adoptions")
-        self.memory.amend(self._record_of(earlier), awaited_by_try=self.try_number)
+        self.records.amend(self._record_of(earlier), awaited_by_try=self.try_number)
         if was is Earlier.SUCCEEDED:
             self.publish(earlier.handle)
             return Done(earlier.handle, earlier.status)
         return self._attach(earlier)
 
-    def _attach(self, job: Found, stopping: bool = False) -> Step:
+    def _attach(self, job: FoundJob, stopping: bool = False) -> Step:
         self.connect(job.handle.place).complete_submit(job.handle.name)
         self.publish(job.handle)
         # Even a task that does not wait must not pass on a job that is known to have failed.
@@ -185,31 +185,31 @@ class Attempt:
             return Watch(job.handle, stopping)
         return Done(job.handle, job.status)
 
-    def _submit(self, handle: Handle, earlier: Found | None) -> Step:
+    def _submit(self, handle: Handle, earlier: FoundJob | None) -> Step:
         backend = self.connect(handle.place)
         tags = {**self.owner.to_tags(), ROUND_TAG: str(self.max_tries)}
-        plan = self.launcher.stage(backend, handle.name, tags, earlier, self.patience.machine_choice)
+        plan = self.builder.stage(backend, handle.name, tags, earlier, self.retry_policy.machine_choice)
         record = self._record(handle, tags[ROUND_TAG], plan.checkpoint_uri, plan.fingerprint)
-        record = self.memory.amend(record, awaited_by_try=self.try_number)
+        record = self.records.amend(record, awaited_by_try=self.try_number)
         if self.killed():
             raise KilledError("The worker was told to end this task, so no job was submitted.")
         try:
             backend.submit(plan)
         except QuotaError as error:
             message = f"The account's quota has no room for {plan.machines}. [{FailureClass.QUOTA}]\n{error}"
-            return self.patience.after_refusal(JobFailedError(message, FailureClass.QUOTA))
+            return self.retry_policy.after_refusal(JobFailedError(message, FailureClass.QUOTA))
         except AccessDeniedError:
-            self.memory.amend(record, released=True, awaited_by_try=None)
+            self.records.amend(record, released=True, awaited_by_try=None)
             raise
         self.publish(handle)
-        self.memory.note_job(handle)
+        self.records.note_job(handle)
         if self.spec.wait_for_completion:
             return Watch(handle)
         return Done(
             handle, JobStatus(name=handle.name, state=JobState.RUNNING, checkpoint_uri=plan.checkpoint_uri)
         )
 
-    def _record_of(self, job: Found) -> Record:
+    def _record_of(self, job: FoundJob) -> Record:
         work = {tag: job.tags[tag] for tag in (FINGERPRINT_TAG, SETTINGS_TAG) if tag in job.tags}
         return self._record(job.handle, job.round, job.status.checkpoint_uri, work)
 

@@ -21,7 +21,7 @@ from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.states import JobState
 from airflow_sm_torch.job.wording import duration, moment
 from airflow_sm_torch.lifecycle.cost import within_budget
-from airflow_sm_torch.lifecycle.discovery import Found
+from airflow_sm_torch.lifecycle.discovery import FoundJob
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.submit.adoption import takes_over_checkpoints
 from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments
@@ -51,7 +51,7 @@ class _Planned(NamedTuple):
     work: Fingerprint
 
 
-class Launcher:
+class JobBuilder:
     """Relative paths start at `base`. Every problem is found before anything is uploaded."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Launcher:
         backend: Backend[Any],
         name: str,
         tags: Mapping[str, str],
-        earlier: Found | None,
+        earlier: FoundJob | None,
         machine_choice: int,
     ) -> Plan:
         nonce = uuid.uuid4().hex
@@ -112,7 +112,7 @@ class Launcher:
         backend: Backend[Any] | None,
         name: str,
         tags: Mapping[str, str],
-        earlier: Found | None,
+        earlier: FoundJob | None,
         machine_choice: int,
         nonce: str = "",
     ) -> Iterator[_Planned]:
@@ -163,12 +163,12 @@ def _with_secrets_of_defaults(job: Job[Any]) -> Job[Any]:
     return replace(job, secrets=job.secrets.including(Secrets.among(added, job.secrets.is_sensitive).values))
 
 
-def _has_same_work(earlier: Found, work: Fingerprint) -> bool:
+def _has_same_work(earlier: FoundJob, work: Fingerprint) -> bool:
     return work.matches(earlier.tags.get(FINGERPRINT_TAG), earlier.tags.get(SETTINGS_TAG))
 
 
 def _inherited_checkpoints(
-    job: Job[Any], backend: Backend[Any], earlier: Found | None, work: Fingerprint
+    job: Job[Any], backend: Backend[Any], earlier: FoundJob | None, work: Fingerprint
 ) -> str | None:
     if earlier is None or earlier.handle.place != backend.place:
         return None
@@ -189,7 +189,7 @@ def _description(job: Job[Any]) -> Iterator[str]:
         yield f"Bundle {bundle.digest[:12]}: {len(bundle.files):,} files, {bundle.size:,} bytes{commit}."
 
 
-def _checkpoint_line(backend: Backend[Any], plan: Plan, earlier: Found | None, work: Fingerprint) -> str:
+def _checkpoint_line(backend: Backend[Any], plan: Plan, earlier: FoundJob | None, work: Fingerprint) -> str:
     if earlier is None:
         return f"Checkpoints go to {plan.checkpoint_uri}."
     if plan.checkpoint_uri != earlier.status.checkpoint_uri:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from airflow_sm_torch.backends.base import Backend
 from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError, SmTorchError, ThrottledError
 from airflow_sm_torch.lifecycle.protocols import Log
-from airflow_sm_torch.lifecycle.rate_limit import Budget
+from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 
 Answer = TypeVar("Answer")
 
@@ -57,10 +57,10 @@ class SharedEngine:
 
 @dataclass(frozen=True)
 class Lane:
-    """The threads and the budget of one kind of call."""
+    """The threads and the rate limit of one kind of call."""
 
     engine: SharedEngine
-    budget: Budget
+    rate_limit: RateLimit
     threads: ThreadPoolExecutor
     # Whether these calls tell how the connection is doing.
     renews: bool
@@ -68,9 +68,9 @@ class Lane:
     def call(self, use: Callable[[Backend[Any]], Answer], *, paced: bool = True) -> Answer:
         """Blocks. Raises only `EngineError`. A call that is not `paced` here paces itself."""
         try:
-            with self.budget.heeding():
+            with self.rate_limit.backing_off():
                 if paced:
-                    self.budget.pace()
+                    self.rate_limit.pace()
                 answer = use(self.engine.current())
         except Exception as error:
             if self.renews and not isinstance(error, ThrottledError):

@@ -33,7 +33,7 @@ _TRIES_FOR_TAGS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class WatchOptions:
     poll_interval: float
     release_timeout: float
     # How long after the job's release its last lines may still come.
@@ -49,15 +49,15 @@ class Wishes:
 
 class Follower:
     def __init__(
-        self, watcher: Watcher, handle: Handle, wishes: Wishes, log: Log, bookmark: Bookmark | None
+        self, watcher: Watcher, handle: Handle, options: WatchOptions, log: Log, bookmark: Bookmark | None
     ) -> None:
         self._watcher = watcher
         self._handle = handle
-        self._wishes = wishes
+        self._options = options
         self._log = log
         self._reader = None
-        if wishes.stream_logs or wishes.stall_timeout:
-            self._reader = LogReader(watcher.live_logs.call, handle, log, bookmark, echo=wishes.stream_logs)
+        if options.stream_logs or options.stall_timeout:
+            self._reader = LogReader(watcher.live_logs.call, handle, log, bookmark, echo=options.stream_logs)
         self._changed = asyncio.Event()
         self._stalled = False
         # The phase in which the job cannot go on, and since when.
@@ -66,7 +66,7 @@ class Follower:
         self._tracebacks = Tracebacks(log)
 
     async def follow(self) -> Report:
-        job = self._watcher.subscribe(self._handle.name, self._changed, self._wishes.poll_interval)
+        job = self._watcher.subscribe(self._handle.name, self._changed, self._options.poll_interval)
         copying = asyncio.create_task(self._copy_logs(job, self._reader)) if self._reader else None
         narrator = Narrator(self._log)
         try:
@@ -86,7 +86,7 @@ class Follower:
             self._watcher.unsubscribe(job, self._changed)
 
     async def _await_outcome(self, job: WatchedJob, narrator: Narrator) -> Outcome:
-        targets = self._wishes.target_states
+        targets = self._options.target_states
         missing_since = release_by = alarm = None
         try:
             while True:
@@ -100,8 +100,8 @@ class Follower:
                 missing_since = (missing_since or now) if isinstance(job.trouble, JobNotFoundError) else None
                 if missing_since and now - missing_since > _MISSING_SECONDS:
                     return "missing"
-                if release_by is None and (self._wishes.stopping or (status and status.stopping)):
-                    release_by = now + self._wishes.release_timeout
+                if release_by is None and (self._options.stopping or (status and status.stopping)):
+                    release_by = now + self._options.release_timeout
                     alarm = asyncio.get_running_loop().call_later(release_by - now + 0.1, self._changed.set)
                 if release_by and now >= release_by and status and not job.trouble:
                     return "stuck"
@@ -127,7 +127,7 @@ class Follower:
         return self._blocked[1] + status.give_up_after - time.monotonic()
 
     async def _copy_logs(self, job: WatchedJob, reader: LogReader) -> None:
-        stall_timeout, training_since = self._wishes.stall_timeout, None
+        stall_timeout, training_since = self._options.stall_timeout, None
         while True:
             asked_at = time.monotonic()
             try:
@@ -143,11 +143,11 @@ class Follower:
             self._stalled = bool(stall_timeout and sure and silence > stall_timeout)
             if self._stalled:
                 self._changed.set()
-            await asyncio.sleep(self._wishes.poll_interval)
+            await asyncio.sleep(self._options.poll_interval)
 
     async def _report(self, outcome: Outcome, status: JobStatus) -> Report:
-        wishes = self._wishes
-        waited = {"stalled": wishes.stall_timeout, "stuck": wishes.release_timeout}.get(outcome)
+        options = self._options
+        waited = {"stalled": options.stall_timeout, "stuck": options.release_timeout}.get(outcome)
         report = Report(outcome=outcome, job_handle=str(self._handle), job=status)
         report.waited = duration(waited) if waited else ""
         if status.state is JobState.CANCELLED:
@@ -155,12 +155,12 @@ class Follower:
         if outcome != "released":
             return report
         expected, lane = Expected.of(status), self._watcher.last_logs
-        deadline = time.monotonic() + (wishes.late_log_wait if expected.attempts else 0)
-        if wishes.stream_logs and (reader := self._reader):
+        deadline = time.monotonic() + (options.late_log_wait if expected.attempts else 0)
+        if options.stream_logs and (reader := self._reader):
             await self._until_complete(lambda: reader.read_the_rest(expected), deadline)
         if status.state is JobState.SUCCEEDED:
             report.job = await self._with_final_metrics(status, deadline)
-        if wishes.explain and status.state is not JobState.SUCCEEDED and expected.attempts:
+        if options.explain and status.state is not JobState.SUCCEEDED and expected.attempts:
             evidence = Evidence()
 
             def look() -> bool:
@@ -180,7 +180,7 @@ class Follower:
 
     async def _noted_stop(self, status: JobStatus) -> Stop | None:
         for failures in range(_TRIES_FOR_TAGS):
-            await asyncio.sleep(failures * min(1, self._wishes.poll_interval))
+            await asyncio.sleep(failures * min(1, self._options.poll_interval))
             try:
                 return Stop.from_tags(await self._watcher.last_logs.ask(lambda backend: backend.tags(status)))
             except EngineError as error:
@@ -194,7 +194,7 @@ class Follower:
 
         def complete(backend: Backend[Any]) -> JobStatus:
             # A job that has spent its wait in the queue does not hold up those behind it too.
-            wait = self._wishes.late_log_wait if time.monotonic() < deadline else 0
+            wait = self._options.late_log_wait if time.monotonic() < deadline else 0
             return with_final_metrics(backend, status, wait)
 
         try:
@@ -204,7 +204,7 @@ class Follower:
             return status
 
     async def _until_complete(self, read: Callable[[], bool], deadline: float) -> None:
-        pause = min(_LATE_LOG_POLL_SECONDS, self._wishes.poll_interval)
+        pause = min(_LATE_LOG_POLL_SECONDS, self._options.poll_interval)
         while True:
             last_chance = time.monotonic() >= deadline
             try:

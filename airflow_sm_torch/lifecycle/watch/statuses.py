@@ -175,7 +175,7 @@ class Statuses:
         if len(names) <= _FEW or time.monotonic() < self._denied_at + _DENIED_LIST_SECONDS:
             return None
         try:
-            pace = self._lane.budget.pace
+            pace = self._lane.rate_limit.pace
             listed = await self._lane.ask(lambda backend: backend.poll(names, cursor, pace), paced=False)
         except EngineError as error:
             self._tracebacks.tell(error)
@@ -249,7 +249,7 @@ class Statuses:
     def _note_failure(self, job: WatchedJob, error: EngineError) -> None:
         job.due = _Urgency.CHANGED if job.due is None else job.due
         job.failures += 1
-        # The budget backs off from throttling. A job that did too would leave every free call to the others.
+        # The rate limit backs off from throttling. A job that did too would leave all free calls to others.
         throttled = isinstance(error, ThrottledError)
         if not throttled:
             job.retry_at = time.monotonic() + backoff(1, _LONGEST_RETRY_SECONDS, job.failures - 1)

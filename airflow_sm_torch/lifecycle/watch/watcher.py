@@ -1,4 +1,4 @@
-"""All that the triggers of one place share: the engine, its budgets and threads, statuses and stops.
+"""All that the triggers of one place share: the engine, its rate limits and threads, statuses and stops.
 
 Every call runs in the watcher's own threads, so the event loop never blocks and no other place waits.
 """
@@ -19,7 +19,7 @@ from airflow_sm_torch.backends.base import Backend
 from airflow_sm_torch.job.errors import EngineError
 from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.protocols import Count
-from airflow_sm_torch.lifecycle.rate_limit import Budget
+from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 from airflow_sm_torch.lifecycle.retry import backoff
 from airflow_sm_torch.lifecycle.watch.engine import Lane, SharedEngine, Tracebacks
 from airflow_sm_torch.lifecycle.watch.statuses import DESCRIBERS, Statuses, WatchedJob
@@ -42,27 +42,27 @@ class Watcher:
     def __init__(
         self, connect: Callable[[], Backend[Any]], rates: Rates, count: Count, on_idle: Callable[[], object]
     ) -> None:
-        status_budget, log_budget = Budget(rates.status, count), Budget(rates.logs, count)
+        status_limit, log_limit = RateLimit(rates.status, count), RateLimit(rates.logs, count)
 
         def paced() -> Backend[Any]:
             backend = connect()
-            backend.pace_status = status_budget.pace
+            backend.pace_status = status_limit.pace
             return backend
 
         engine = SharedEngine(paced)
 
-        def lane(name: str, threads: int, budget: Budget) -> Lane:
+        def lane(name: str, threads: int, rate_limit: RateLimit) -> Lane:
             pool = ThreadPoolExecutor(threads, f"sm-torch-{name}")
             # Logs may be denied for good, which is no reason to keep reading the connection again.
-            return Lane(engine, budget, pool, renews=budget is status_budget)
+            return Lane(engine, rate_limit, pool, renews=rate_limit is status_limit)
 
         # Apart, so that the last lines of an ended job never queue behind the logs of a thousand live ones.
-        self.live_logs = lane("logs", 2, log_budget)
-        self.last_logs = lane("last-logs", 6, log_budget)
+        self.live_logs = lane("logs", 2, log_limit)
+        self.last_logs = lane("last-logs", 6, log_limit)
         # These threads sleep while lines are late.
-        self.metrics = lane("metrics", 6, log_budget)
-        self._status_lane = lane("status", DESCRIBERS + 1, status_budget)
-        self._stop_lane = lane("stops", 2, status_budget)
+        self.metrics = lane("metrics", 6, log_limit)
+        self._status_lane = lane("status", DESCRIBERS + 1, status_limit)
+        self._stop_lane = lane("stops", 2, status_limit)
         self._count = count
         self._tracebacks = Tracebacks(logging.getLogger(__name__))
         self._on_idle = on_idle

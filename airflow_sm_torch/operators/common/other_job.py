@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from airflow.sdk.types import RuntimeTaskInstanceProtocol
 
 
-class _Looking(Arguments):
+class _Polling(Arguments):
     poll_interval: Seconds | None = None
 
 
 class OtherJob:
     def __init__(self, job: object, poll_interval: object = None, **settings: Any) -> None:
-        looking, problems = validate(_Looking, {"poll_interval": poll_interval}, is_sensitive)
+        looking, problems = validate(_Polling, {"poll_interval": poll_interval}, is_sensitive)
         self._poll_interval = looking.poll_interval if looking else None
         checked, found = validate(AwsSettings, settings, is_sensitive)
         problems += found

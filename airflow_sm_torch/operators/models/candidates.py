@@ -25,7 +25,7 @@ class UnsureMetricsError(SmTorchError):
     """Nothing was judged, so a later try still can."""
 
 
-class Examiner:
+class CandidateChecker:
     """`settings` are a hook's. `registry` is where S3 is asked about a model that no job has made."""
 
     def __init__(self, log: Log, registry: Place | None = None, **settings: Any) -> None:

@@ -15,11 +15,11 @@ from airflow_sm_torch.hooks.tasks import run_date
 from airflow_sm_torch.job.errors import NO_VALUE, Problem, noting
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.validation import validate
-from airflow_sm_torch.lifecycle.retry import persistently
+from airflow_sm_torch.lifecycle.retry import with_retries
 from airflow_sm_torch.operators.arguments.checks import checked
 from airflow_sm_torch.operators.common.assets import announce_model
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
-from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, Examiner, UnsureMetricsError
+from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, CandidateChecker, UnsureMetricsError
 from airflow_sm_torch.registry.arguments import Candidate, GateArguments, Whereabouts, keeps_models
 from airflow_sm_torch.registry.ledger import Registry
 from airflow_sm_torch.registry.rule import Metrics
@@ -61,7 +61,7 @@ def _read_candidate(given: object, problems: list[Problem]) -> Candidate:
     return candidate or Candidate()
 
 
-class GateRun:
+class GateDecision:
     def __init__(self, gate: TorchModelGateOperator, context: Context) -> None:
         self._gate = gate
         self._context = context
@@ -89,8 +89,8 @@ class GateRun:
 
         entry = self._entry()
         since = min(entry.dated, self._context["dag_run"].run_after)
-        version = persistently()(registry.submit, entry, since=since, image=self._image)
-        champion = persistently()(registry.champion)
+        version = with_retries()(registry.submit, entry, since=since, image=self._image)
+        champion = with_retries()(registry.champion)
         name = f"Version {version.version} of {registry.address}"
         if not version.accepted:
             reasons = version.reasons or ["It was rolled back, or a person withdrew its approval."]
@@ -108,11 +108,11 @@ class GateRun:
         return self._announce(registry, version)
 
     def _examined(self, registry: Registry) -> Candidate:
-        examiner = Examiner(
+        checker = CandidateChecker(
             self._gate.log, Handle.parse(registry.address).place, **_settings(self._arguments)
         )
         try:
-            return examiner.examined(self._candidate)
+            return checker.examined(self._candidate)
         except UnsureMetricsError as error:
             self._end(
                 UnsureMetricsError,

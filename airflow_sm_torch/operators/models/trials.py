@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
-from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, Examiner, UnsureMetricsError
+from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, CandidateChecker, UnsureMetricsError
 from airflow_sm_torch.registry.arguments import Candidate
 from airflow_sm_torch.registry.rule import Direction
 
@@ -93,14 +93,14 @@ def _of_task(source: PlainXComArg, rendered: Any, context: Context) -> Iterator[
             yield Trial(None, task_id, index, state)
 
 
-def examined(trials: Sequence[Trial], examiner: Examiner) -> list[Trial]:
+def examined(trials: Sequence[Trial], checker: CandidateChecker) -> list[Trial]:
     """Raises if any trial's metrics are unsure: that one may be the best."""
     settled, unsure = [], []
     for trial in trials:
         changes = {}
         if candidate := trial.candidate:
             try:
-                after = examiner.examined(candidate)
+                after = checker.examined(candidate)
                 changes = {name: value for name, value in after if value != getattr(candidate, name)}
             except UnsureMetricsError as error:
                 unsure.append(f"\n- {trial}: {error}")

@@ -1,4 +1,4 @@
-"""What a try needs and waits with, whether a task or the command line makes it."""
+"""Builds an attempt and its triggers, for a task and for the command line alike."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.finisher import Finisher
 from airflow_sm_torch.lifecycle.protocols import Log
-from airflow_sm_torch.lifecycle.record import Memory
+from airflow_sm_torch.lifecycle.record import RecordStore
 from airflow_sm_torch.lifecycle.report import Report
-from airflow_sm_torch.lifecycle.retry import Patience, persistently
+from airflow_sm_torch.lifecycle.retry import RetryPolicy, with_retries
 from airflow_sm_torch.lifecycle.steps import AwaitRelease, Pause, Step, Watch
 from airflow_sm_torch.lifecycle.submit.attempt import Attempt
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
@@ -21,7 +21,7 @@ from airflow_sm_torch.operators.training.planner import Planner
 from airflow_sm_torch.triggers.pause import PauseTrigger
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
 
-_STOP_PATIENCE_SECONDS = 60
+_STOP_WAIT_SECONDS = 60
 
 
 def settings_of(planner: Planner) -> TaskSettings:
@@ -39,9 +39,9 @@ def settings_of(planner: Planner) -> TaskSettings:
     )
 
 
-def new_patience(memory: Memory, settings: TaskSettings, log: Log) -> Patience:
-    return Patience(
-        memory,
+def new_retry_policy(records: RecordStore, settings: TaskSettings, log: Log) -> RetryPolicy:
+    return RetryPolicy(
+        records,
         log,
         outage_timeout=config.number("outage_timeout"),
         capacity_timeout=settings.capacity_timeout,
@@ -64,10 +64,10 @@ def new_attempt(
         max_tries=finisher.max_tries,
         place=lambda: planner.hook.place,
         connect=planner.hook.backend_at,
-        launcher=planner.launcher,
+        builder=planner.builder,
         finisher=finisher,
-        memory=finisher.memory,
-        patience=new_patience(finisher.memory, settings, planner.log),
+        records=finisher.records,
+        retry_policy=new_retry_policy(finisher.records, settings, planner.log),
         publish=publish,
         killed=killed,
         log=planner.log,
@@ -105,5 +105,5 @@ def check_released(event: object) -> None:
         raise report.failure()
 
 
-def stop_persistently(finisher: Finisher, stop: Stop) -> None:
-    persistently(_STOP_PATIENCE_SECONDS)(finisher.stop_job, stop)
+def stop_with_retries(finisher: Finisher, stop: Stop) -> None:
+    with_retries(_STOP_WAIT_SECONDS)(finisher.stop_job, stop)

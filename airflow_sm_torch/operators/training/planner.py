@@ -20,7 +20,7 @@ from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import ROUND_TAG, Owner
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.submit.arguments import check_arguments
-from airflow_sm_torch.lifecycle.submit.builder import Launcher, Past
+from airflow_sm_torch.lifecycle.submit.builder import JobBuilder, Past
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.workspace.git_url import embedded_credentials
 
@@ -54,7 +54,7 @@ class Planner:
         for secret in filter(None, (*self.arguments.secrets.values, in_url[1])):
             mask_secret(secret)
         self.base = operator.base_folder()
-        self.launcher = Launcher(self.arguments, self.base, self.log, past, offline=offline)
+        self.builder = JobBuilder(self.arguments, self.base, self.log, past, offline=offline)
 
     @functools.cached_property
     def hook(self) -> TorchJobHook:
@@ -73,7 +73,7 @@ class Planner:
             owner = Owner(deployment, operator.dag_id, operator.task_id, run_id, map_index)
             spec = arguments.spec
             name = NameSeries.of(owner, spec.base_job_name, spec.job_name).name(1) if spec else ""
-            return self.launcher.plan(backend, name, {**owner.to_tags(), ROUND_TAG: "0"})
+            return self.builder.plan(backend, name, {**owner.to_tags(), ROUND_TAG: "0"})
 
     def masked(self, value: object) -> Any:
         """A plan also holds what a connection has added, which is read only as the plan is made."""

@@ -21,11 +21,11 @@ from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.validation import validate
 from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.finisher import Finisher
-from airflow_sm_torch.lifecycle.record import Memory
-from airflow_sm_torch.lifecycle.retry import Patience
+from airflow_sm_torch.lifecycle.record import RecordStore
+from airflow_sm_torch.lifecycle.retry import RetryPolicy
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 from airflow_sm_torch.lifecycle.watch.engine import as_engine_error
-from airflow_sm_torch.operators.training.attempt import new_patience, settings_of
+from airflow_sm_torch.operators.training.attempt import new_retry_policy, settings_of
 from airflow_sm_torch.operators.training.planner import Planner
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class RecordedTask:
         ti = context["ti"]
         self._operator = operator
         self._hooks: dict[Place, TorchJobHook] = {}
-        self.memory = Memory(TaskStore(context), ti.try_number, operator.log)
+        self.records = RecordStore(TaskStore(context), ti.try_number, operator.log)
         self.finisher = Finisher(
             owner=functools.cache(
                 lambda: Owner(deployment_id(), ti.dag_id, ti.task_id, ti.run_id, map_index_of(ti))
@@ -47,12 +47,12 @@ class RecordedTask:
             try_number=ti.try_number,
             max_tries=ti.max_tries,
             connect=lambda place: self.hook_at(place).backend,
-            memory=self.memory,
-            patience=self.patience,
+            records=self.records,
+            retry_policy=self.retry_policy,
             log=operator.log,
             count=config.count,
         )
-        # No planner tells Airflow's masker of these in a stay that only finishes.
+        # No planner tells Airflow's masker of these in a process that only finishes.
         with best_effort(operator.log, "The task's arguments could not be searched for secrets."):
             given = {name: getattr(operator, name) for name in operator.template_fields}
             for secret in Secrets.among(given, config.is_sensitive).values:
@@ -60,14 +60,14 @@ class RecordedTask:
 
     @functools.cached_property
     def settings(self) -> TaskSettings:
-        """A stay that may submit a job sets them from its arguments."""
-        record = self.memory.last_record
+        """A process that may submit a job sets them from its arguments."""
+        record = self.records.last_record
         with suppress(Exception):
-            record = record or self.memory.record()
+            record = record or self.records.record()
         return record.settings if record and record.settings else self._unrecorded_settings()
 
-    def patience(self) -> Patience:
-        return new_patience(self.memory, self.settings, self._operator.log)
+    def retry_policy(self) -> RetryPolicy:
+        return new_retry_policy(self.records, self.settings, self._operator.log)
 
     def hook_at(self, place: Place) -> TorchJobHook:
         """Opens no connection."""

@@ -1,4 +1,4 @@
-"""Closes the books on a task's job: its final metrics, their publication, and its cost."""
+"""A task's result: its job's final metrics, their publication, and its cost."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 _MOST_SHOWN_METRICS = 50
 
 
-def settle(
+def final_result(
     done: Done, console_url: str, settings: TaskSettings, hook: TorchJobHook, log: Log
 ) -> dict[str, Any]:
     """The task's result, with all its metrics and its cost. No failure here undoes a finished training."""

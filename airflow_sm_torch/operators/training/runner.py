@@ -1,4 +1,4 @@
-"""One stay of a task on a worker: drives its attempt, and does the waiting that the attempt asks for."""
+"""Drives a task's attempt on a worker, and does the waiting that the attempt asks for."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ from airflow_sm_torch.operators.training.attempt import (
     check_released,
     new_attempt,
     step_after,
-    stop_persistently,
+    stop_with_retries,
     trigger_for,
 )
 from airflow_sm_torch.operators.training.history import History
 from airflow_sm_torch.operators.training.planner import Planner
 from airflow_sm_torch.operators.training.recorded_task import RecordedTask
-from airflow_sm_torch.operators.training.results import settle
+from airflow_sm_torch.operators.training.results import final_result
 from airflow_sm_torch.triggers.bookmark import MemoryBookmark
 from airflow_sm_torch.triggers.inline import wait_inline
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
@@ -61,7 +61,7 @@ Answer = TypeVar("Answer")
 # "restarting"; it has no state when a new scheduler has taken it over.
 _WANTS_ITS_JOB = (None, "running", "deferred", "up_for_retry", "scheduled", "queued")
 # Several of a worker's heartbeats, by which it learns that its task is over.
-_KILL_PATIENCE_SECONDS = 30
+_KILL_WAIT_SECONDS = 30
 _NO_RETRY = Stop(
     cause=StopCause.TASK,
     detail="it has ended, with no retry to come",
@@ -69,7 +69,7 @@ _NO_RETRY = Stop(
 )
 
 
-class TaskRun:
+class AttemptRunner:
     """Only `start` reads the task's files. All else goes by the record and the trigger's event."""
 
     def __init__(self, operator: TorchJobOperator, context: Context) -> None:
@@ -118,7 +118,7 @@ class TaskRun:
                 self._stop(stop)
                 self._await_kill()
             elif isinstance(error, AirflowFailException) or self._ti.try_number > self._ti.max_tries:
-                record = self._task.memory.last_record
+                record = self._task.records.last_record
                 is_cleared = record and record.max_tries != self._ti.max_tries
                 stop = Stop(cause=StopCause.CLEAR) if is_cleared else _NO_RETRY
                 self._stop(stop, if_noted=self._operator.killed)
@@ -157,7 +157,7 @@ class TaskRun:
         """Arguments that make no new job, as when a recipe has been renamed, do not undo the task's job."""
 
         def rejoined() -> Step:
-            record = self._task.memory.last_record
+            record = self._task.records.last_record
             step = self._finisher.rejoin() if record and self._task.settings.wait_for_completion else None
             if step is None:
                 raise refusal
@@ -176,7 +176,7 @@ class TaskRun:
             step = step_after(self._finisher, step, self._wait(step)) or advance()
         hook = self._task.hook_at(step.handle.place)
         console_url = hook.links(step.handle, self._ti)["console_url"]
-        result = settle(step, console_url, self._task.settings, hook, self._log)
+        result = final_result(step, console_url, self._task.settings, hook, self._log)
         if not step.status.released:
             return result
         self._finisher.keep_result(result)
@@ -204,7 +204,7 @@ class TaskRun:
                 value = self._operator.return_value(result, read_output, self._context)
             except (EngineUnreachableError, AccessDeniedError) as error:
                 tracebacks.tell(error)
-                self._wait(self._task.patience().after_outage(error, "to read the job's output again"))
+                self._wait(self._task.retry_policy().after_outage(error, "to read the job's output again"))
             else:
                 # Only now, or skip_if_unchanged would skip later runs for the sake of one that gave no value.
                 self._history.note_success(result)
@@ -225,25 +225,25 @@ class TaskRun:
 
     def _await_kill(self) -> None:
         """Airflow turns a Clear into a retry, retry_delay and all, if the worker ends by itself first."""
-        deadline = time.monotonic() + _KILL_PATIENCE_SECONDS
+        deadline = time.monotonic() + _KILL_WAIT_SECONDS
         while not self._operator.killed and time.monotonic() < deadline:
             time.sleep(0.1)
 
     def _stop(self, stop: Stop, *, if_noted: bool = False) -> None:
         """The store takes the note only from the current try, so `if_noted` spares a successor's job."""
-        memory = self._task.memory
+        records = self._task.records
         with best_effort(self._log, "The job could not be stopped, and is left to a retry or the reaper."):
             with suppress(Exception):
-                memory.record()
-            if memory.is_record_damaged:
+                records.record()
+            if records.is_record_damaged:
                 self._attempt.look_back()
-            if memory.last_record is None or not self._task.settings.stop_on_kill:
+            if records.last_record is None or not self._task.settings.stop_on_kill:
                 return
             noted = False
             with suppress(Exception):
                 noted = self._finisher.note_stop(stop)
             if noted or not if_noted:
-                stop_persistently(self._finisher, stop)
+                stop_with_retries(self._finisher, stop)
 
     @functools.cached_property
     def _planner(self) -> Planner:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import AwsRefusedError
-from airflow_sm_torch.backends.findings import Finding, Verdict, ok, problem, unknown, warning
+from airflow_sm_torch.backends.findings import Finding, Severity, ok, problem, unknown, warning
 from airflow_sm_torch.backends.sagemaker.checkup import permissions
 from airflow_sm_torch.backends.sagemaker.checkup.setup import Setup
 from airflow_sm_torch.job.errors import AccessDeniedError, EngineError, EngineUnreachableError, ThrottledError
@@ -63,7 +63,7 @@ def channel(setup: Setup, argument: str) -> Finding:
         return unknown(str(error), f"Allow the connection s3:ListBucket on {bucket}. A job can do without.")
     setup.input_keys[argument] = next(s3.objects(setup.aws, uri, page_size=10))["Key"]
     found = _standing(setup, bucket, is_read=True, move="Copy the data to")
-    return ok(f"{uri} holds objects, in {setup.region}.") if found.verdict is Verdict.OK else found
+    return ok(f"{uri} holds objects, in {setup.region}.") if found.verdict is Severity.OK else found
 
 
 def _own_bucket(setup: Setup, uri: str, argument: str, *, holds_code: bool) -> Finding:

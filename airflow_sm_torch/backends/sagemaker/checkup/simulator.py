@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_sm_torch.backends.aws import AwsRefusedError
-from airflow_sm_torch.backends.findings import CannotTellError, Finding, Verdict, ok, problem, unknown
+from airflow_sm_torch.backends.findings import CannotTellError, Finding, Severity, ok, problem, unknown
 from airflow_sm_torch.backends.sagemaker.checkup.role import listed
 from airflow_sm_torch.backends.sagemaker.checkup.setup import Setup
 from airflow_sm_torch.job.errors import AccessDeniedError, EngineError
@@ -53,7 +53,7 @@ def _judged(setup: Setup, who: str, principal: str, purpose: str, needs: Sequenc
         return ok(f"IAM's simulator lets {who} {purpose}.")
     details = " ".join(dict.fromkeys(doubt.detail for doubt in doubts))
     fixes = " ".join(dict.fromkeys(doubt.fix for doubt in doubts if doubt.fix))
-    if any(doubt.verdict is Verdict.PROBLEM for doubt in doubts):
+    if any(doubt.verdict is Severity.PROBLEM for doubt in doubts):
         return problem(f"{who.capitalize()} lacks a permission to {purpose}. {details}", fixes)
     return unknown(f"It is not certain that {who} may {purpose}. {details}", fixes)
 
