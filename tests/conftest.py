@@ -1,5 +1,4 @@
 import atexit
-import functools
 import json
 import os
 import shutil
@@ -42,21 +41,10 @@ def aws_connection(url, **extra):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _aws_models_parsed_once():
-    """botocore parses them for each session, which would take most of the time of a test on the double."""
-    import botocore.session
-    from botocore.loaders import JSONFileLoader, create_loader
+def _botocore_caches():
+    from tests.support import botocore_caches
 
-    files = JSONFileLoader()
-    files.load_file = functools.cache(files.load_file)
-
-    def sharing_loader(search_path):
-        loader = create_loader(search_path)
-        loader.file_loader = files
-        return loader
-
-    # For sessions only: moto rewrites the models that its own loader reads.
-    botocore.session.create_loader = sharing_loader
+    botocore_caches.install()
 
 
 @pytest.fixture(autouse=True)
