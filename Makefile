@@ -1,7 +1,12 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := $(CURDIR)/.venv/bin
-UV := $(BIN)/uv pip install --quiet --compile-bytecode
+LOCK := requirements-dev.lock
+PIP := "$(BIN)/python" -m pip install --quiet --no-cache-dir --no-compile --disable-pip-version-check
+UV := "$(BIN)/uv" pip install --quiet
+
+# With this set, each of the many processes that the tests start would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The demo and the UI get an Airflow of their own, inside the checkout.
 AIRFLOW := PATH="$(BIN):$$PATH" \
@@ -12,22 +17,34 @@ AIRFLOW := PATH="$(BIN):$$PATH" \
 	AIRFLOW__SM_TORCH__DEPLOYMENT_ID="$$(cat .airflow/deployment_id)" \
 	AIRFLOW__SM_TORCH__REAPER_TARGETS="$${AIRFLOW__SM_TORCH__REAPER_TARGETS:-local://}"
 
-.PHONY: install demo ui test test-all test-programs lint docs benchmarks
+.PHONY: install lock demo ui test test-engines test-all show-installs test-programs lint docs site benchmarks
 
+# The other targets compile only what they import, which is quicker. Some files in packages are not Python 3.
 install: .venv/installed
+	@"$(BIN)/python" -m compileall -qq -j0 .venv/lib > /dev/null 2>&1 || true
 
-# pip finds a CPU build of torch where one is configured; uv resolves Airflow in seconds, not minutes.
-.venv/installed: pyproject.toml
+.venv/bin/uv:
 	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet uv "$(TORCH)"
-	$(UV) --python .venv --editable ".[sagemaker,slurm,ray,kubernetes,recipes,dev]"
+	$(PIP) --constraint $(LOCK) uv
+
+# pip finds a CPU build of torch where one is configured; uv installs the rest in seconds, not minutes.
+.venv/installed: pyproject.toml $(LOCK) | .venv/bin/uv
+	$(UV) --python .venv --no-deps --requirements $(LOCK) --build-constraints $(LOCK) --editable .
+	$(PIP) "$(TORCH)"
 	touch $@
+
+# Keeps the pins that still fit; UPGRADE=--upgrade renews them all. From Python 3.12 on, Airflow needs an
+# importlib-metadata that the SageMaker SDK refuses, and so that limit is overridden.
+lock: | .venv/bin/uv
+	printf '%s\n' "importlib-metadata<7; python_version < '3.12'" "importlib-metadata>=7; python_version >= '3.12'" | \
+		"$(BIN)/uv" pip compile --quiet --universal --python-version 3.11 --all-extras --overrides - $(UPGRADE) \
+		--annotation-style line --custom-compile-command "make lock" --output-file $(LOCK) pyproject.toml
 
 # The newest Airflow core, which may be out before the apache-airflow package that names it.
 .venv-newest/installed: .venv/installed
 	$(PYTHON) -m venv --without-pip .venv-newest
 	echo "apache-airflow; sys_platform == 'none'" > .venv-newest/overrides.txt
-	$(UV) --python .venv-newest --overrides .venv-newest/overrides.txt --upgrade \
+	$(UV) --compile-bytecode --python .venv-newest --overrides .venv-newest/overrides.txt --upgrade \
 		apache-airflow-core asyncpg psycopg2-binary "psycopg[binary]" --editable .
 	touch $@
 
@@ -43,18 +60,20 @@ demo: .airflow/deployment_id
 ui: .airflow/deployment_id
 	@$(AIRFLOW) airflow standalone
 
-# Tests on real Airflow processes wait a lot, so there are more workers than cores. Their many processes
-# would each compile this package anew where PYTHONDONTWRITEBYTECODE is set.
-test: CHOSEN := -m "not thorough"
-test test-all: test-programs .venv-newest/installed
-	trap 'rm -f .venv*/lib/*/site-packages/rare_collections.pth' EXIT INT TERM; \
-	for site in .venv/lib/*/site-packages .venv-newest/lib/*/site-packages; do \
-		cp tests/support/rare_collections.pth $$site; done; \
-	PYTHONDONTWRITEBYTECODE= scripts/isolated.sh "$(BIN)/python" -m pytest \
-		--numprocesses 4 --dist loadgroup --no-loadscope-reorder $(CHOSEN) $(TESTS)
+test: .venv/installed
+	@scripts/test.sh quick $(TESTS)
+
+test-engines: show-installs test-programs .venv-newest/installed
+	@scripts/test.sh engines $(TESTS)
+
+test-all: show-installs test-programs .venv-newest/installed
+	@scripts/test.sh all $(TESTS)
+
+show-installs:
+	@scripts/install-test-programs.sh --dry-run
 
 test-programs: .venv/installed
-	scripts/install-test-programs.sh "$(CURDIR)/.tools"
+	@scripts/install-test-programs.sh
 
 lint: .venv/installed
 	"$(BIN)/ruff" check
@@ -65,7 +84,10 @@ lint: .venv/installed
 docs: .venv/installed
 	"$(BIN)/python" -m scripts.reference > docs/arguments.md
 
-benchmarks: .venv/installed
+site: .venv/installed
+	"$(BIN)/mkdocs" build --strict
+
+benchmarks: install
 	for name in imports staging startup output fleet; do "$(BIN)/python" -m benchmarks.$$name || exit 1; done
 	$(if $(RECIPES),"$(BIN)/python" -m benchmarks.planning "$(RECIPES)")
 	scripts/isolated.sh "$(BIN)/python" -m benchmarks.clusters

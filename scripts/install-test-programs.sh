@@ -1,30 +1,53 @@
 #!/bin/sh
-# Installs the programs that some tests need, where this machine allows. A test whose program is missing
-# is skipped with that reason; in CI it fails.
+# Installs the programs that `make test-engines` needs, where this machine allows. With --dry-run, it only
+# says what that target will install. A test whose program is missing is skipped; in CI it fails.
 set -eu
-tools=$1
+tools=$PWD/.tools
 PATH="$PATH:/usr/sbin:$tools/bin"
+conda_packages="docker-compose etcd kubernetes-server kubernetes-helm crane"
+model=distilbert/distilgpt2
 
-missing=""
+has() { command -v "$1" >/dev/null; }
+
+debian_packages=""
 for pair in git:git bwrap:bubblewrap chromium:chromium ip:iproute2 sshd:openssh-server \
     slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client mpirun:openmpi-bin \
     docker-registry:docker-registry buildah:buildah; do
-    command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
+    has "${pair%:*}" || debian_packages="$debian_packages ${pair#*:}"
 done
-ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"
-if [ -n "$missing" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-    apt-get update -qq
-    # shellcheck disable=SC2086
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
-elif [ -n "$missing" ]; then
-    echo "Some tests will be skipped. To run them, install:$missing"
+ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || debian_packages="$debian_packages postgresql"
+
+will_use_apt() { [ -n "$debian_packages" ] && [ "$(id -u)" = 0 ] && has apt-get; }
+lacks_conda_packages() { [ ! -e "$tools/bin/helm" ] || [ ! -e "$tools/bin/crane" ]; }
+will_use_micromamba() { lacks_conda_packages && has micromamba; }
+
+if [ "${1:-}" = --dry-run ]; then
+    echo "\`make test-engines\` will install:"
+    if will_use_apt; then echo "  on this machine, by apt-get, which may start their services:$debian_packages"; fi
+    if will_use_micromamba; then echo "  in .tools and micromamba's cache, from conda-forge: $conda_packages"; fi
+    [ -e "$tools/aws/bin/aws" ] || echo "  in .tools/aws: the AWS CLI"
+    echo "  in .venv and .venv-newest, unless they are up to date: the locked packages, and the newest Airflow"
+    echo "  in Hugging Face's cache, unless it is there: the model $model (350 MB)"
+    if [ -n "$debian_packages" ] && ! will_use_apt; then
+        echo "Without root and apt-get, it skips the tests that need:$debian_packages"
+    fi
+    if lacks_conda_packages && ! has micromamba; then
+        echo "Without micromamba, it skips the tests that need: $conda_packages"
+    fi
+    [ "$(id -u)" = 0 ] || echo "Without root, it starts no cluster and no registry."
+    exit
 fi
 
-if [ ! -e "$tools/bin/helm" ] && command -v micromamba >/dev/null; then
+if will_use_apt; then
+    apt-get update -qq
+    # shellcheck disable=SC2086
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $debian_packages >/dev/null
+fi
+
+if will_use_micromamba; then
     rm -rf "$tools"
-    micromamba create -q -y -p "$tools" -c conda-forge docker-compose etcd kubernetes-server kubernetes-helm crane
-elif [ ! -e "$tools/bin/crane" ] && command -v micromamba >/dev/null; then
-    micromamba install -q -y -p "$tools" -c conda-forge crane
+    # shellcheck disable=SC2086
+    micromamba create -q -y -p "$tools" -c conda-forge $conda_packages
 fi
 
 # Apart, since it pins a botocore of its own.
@@ -36,5 +59,5 @@ fi
 # The tests themselves reach no network.
 .venv/bin/python -c "
 from huggingface_hub import snapshot_download
-snapshot_download('distilbert/distilgpt2', allow_patterns=['*.json', '*.txt', '*.safetensors'], ignore_patterns='*/*')
+snapshot_download('$model', allow_patterns=['*.json', '*.txt', '*.safetensors'], ignore_patterns='*/*')
 " >/dev/null 2>&1 || echo "The fine-tuning example's model cannot be downloaded."

@@ -65,6 +65,17 @@ def double(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def bubblewrap():
+    """Makes, of bwrap's options, a command prefix for a process with no network but its own loopback."""
+    from tests.support.sagemaker_double import bubblewrap_works
+
+    if not bubblewrap_works():
+        pytest.skip("bubblewrap is absent or cannot run here")
+    command = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
+    return lambda *options: [*command, *map(str, options)]
+
+
+@pytest.fixture
 def local_root(tmp_path, monkeypatch):
     """An empty [sm_torch] local_root, whose jobs are stopped afterwards."""
     root = tmp_path / "local-root"

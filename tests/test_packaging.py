@@ -44,6 +44,7 @@ def git_url_of(project):
 
 
 @pytest.mark.parametrize("requirement_for", [wheel_of, pytest.param(git_url_of, marks=pytest.mark.thorough)])
+@pytest.mark.slow
 def test_an_installed_copy_runs_the_local_example(project, tmp_path, requirement_for):
     home, environment = tmp_path / "home", tmp_path / "environment"
     venv.create(environment, symlinks=True)
@@ -75,6 +76,7 @@ def test_an_installed_copy_runs_the_local_example(project, tmp_path, requirement
     assert job["state"] == "SUCCEEDED"
 
 
+@pytest.mark.needs_program
 def test_the_compose_file_is_valid_and_shares_local_jobs_between_its_services():
     program = shutil.which(
         "docker-compose", path=f"{REPOSITORY / '.tools' / 'bin'}{os.pathsep}{os.environ['PATH']}"

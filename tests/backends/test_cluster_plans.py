@@ -266,10 +266,11 @@ def test_an_example_plans(monkeypatch, backend):
     assert f"{backend}-training-train-" in json.dumps(Task(operator).run()["request"])
 
 
+@pytest.mark.needs_download
 def test_without_its_extra_a_back_end_gives_the_command():
     python = ROOT / ".venv-newest" / "bin" / "python"
     if not python.exists():
-        pytest.skip("`make test` installs an Airflow that has no extra")
+        pytest.skip("`make test-engines` installs an Airflow that has no extra")
     script = """
 import airflow_sm_torch as provider
 for hook in (provider.SlurmTorchHook, provider.RayTorchHook, provider.KubernetesTorchHook):

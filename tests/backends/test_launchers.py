@@ -2,6 +2,8 @@
 
 import hashlib
 
+import pytest
+
 from tests.runtime.cluster import needs
 from tests.workspace.trees import make_tree
 
@@ -16,6 +18,7 @@ if MPI.COMM_WORLD.rank == 0:
 """
 
 
+@pytest.mark.needs_program
 def test_a_scripts_mpirun_reduces_downloaded_data_over_two_hosts(engine):
     needs("mpirun")
     make_tree(engine.folder / "given", {"number": "7"})

@@ -19,10 +19,11 @@ def operator():
     from huggingface_hub import try_to_load_from_cache
 
     if not try_to_load_from_cache(operator.hyperparameters["model"], "model.safetensors"):
-        pytest.skip("`make test` downloads the model")
+        pytest.skip("`make test-engines` downloads the model")
     return operator
 
 
+@pytest.mark.needs_download
 def test_the_fine_tune_lowers_its_loss_and_saves_a_model_that_loads(operator, local_root):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

@@ -12,7 +12,6 @@ from airflow.sdk.exceptions import AirflowFailException
 from tests.backends.engines import failure_of
 from tests.backends.test_local import supervisor_of
 from tests.support import container_engine
-from tests.support.sagemaker_double import bubblewrap_works
 from tests.support.waiting import until
 from tests.workspace.trees import make_tree
 
@@ -48,9 +47,7 @@ def command_line(process):
 
 
 @pytest.fixture
-def containers(local_engine, registry, tmp_path, monkeypatch):
-    if not bubblewrap_works():
-        pytest.skip("bubblewrap does not work here.")
+def containers(local_engine, registry, bubblewrap, tmp_path, monkeypatch):
     tools = tmp_path / "tools"
     script = f'#!/bin/sh\nexec {sys.executable} -I {container_engine.__file__} {tools} "$@"'
     gpus = "#!/bin/sh\n" + "".join(f"echo 'GPU {number}: Fake (UUID: GPU-{number})'\n" for number in range(4))

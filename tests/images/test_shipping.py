@@ -24,7 +24,7 @@ from tests.backends.sagemaker_tasks import BUCKET
 from tests.backends.test_cluster_plans import NEEDED
 from tests.support.clusters.daemons import program
 from tests.support.images import ECR_PASSWORD, ECR_TOKEN, EcrFront, files_in
-from tests.support.sagemaker_double import ACCOUNT, bubblewrap_works
+from tests.support.sagemaker_double import ACCOUNT
 from tests.support.sagemaker_double.sandbox import machine_without
 from tests.workspace.trees import make_tree
 
@@ -119,9 +119,8 @@ def test_a_dry_run_lists_the_image_and_changes_nothing(sagemaker, registry, name
     assert f"The image {image} is there already, so nothing would be pushed." in task_log()
 
 
+@pytest.mark.usefixtures("bubblewrap")
 def test_the_job_takes_its_code_from_the_image(sagemaker, registry, names):
-    if not bubblewrap_works():
-        pytest.skip("bubblewrap does not work here.")
     make_tree(sagemaker.code, {"go.sh": 'cp words/own "$SM_MODEL_DIR"', "words/own": "from the image"})
     arguments = {**names, "entry_point": "go.sh", "launcher": "plain"}
     root = registry.pulled(image_of(sagemaker.submit(**arguments)))
@@ -345,9 +344,8 @@ def test_an_offline_plan_names_the_image_in_place_of_the_bundle(plan_offline, ta
 
 
 @pytest.mark.parametrize("backend", ["slurm", "kubernetes"])
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_clusters_node_takes_its_code_from_the_image(plan_offline, tmp_path, backend):
-    if not bubblewrap_works():
-        pytest.skip("bubblewrap does not work here.")
     arguments = {"launcher": "plain", "output_path": str(tmp_path / "runs"), "requirements": []}
     launch = plan_offline(backend, **arguments).launch
     make_tree(tmp_path, {"job.json": json.dumps(launch), "runtime.pyz": build_zipapp()})

@@ -75,7 +75,7 @@ def clusters(tmp_path_factory, new_cluster):
 def airflow(clusters, release):
     """A cluster whose jobs run until told. Every test must end with no job live, and no two ever at once."""
     if not PROGRAMS[release].exists():
-        pytest.skip("`make test` installs the newest Airflow")
+        pytest.skip("`make test-engines` installs the newest Airflow")
     cluster = clusters(release)
     double = cluster.double
     cluster.restore()

@@ -21,6 +21,7 @@ import pytest
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.runtime.reporting import messages
 from tests.support.clusters.daemons import NODE_PATH
+from tests.support.suites import require_marker
 from tests.support.waiting import free_port
 
 PATIENCE_SECONDS = 180
@@ -35,16 +36,9 @@ def wait_until(condition: Callable[[], object]) -> None:
         time.sleep(0.05)
 
 
-def bubblewrap(*options: str | Path) -> list[str]:
-    """Return a command prefix that runs a node with no network but its own loopback."""
-    command = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
-    if not shutil.which("bwrap") or subprocess.run([*command, "true"]).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap is absent or cannot run here")
-    return [*command, *map(str, options)]
-
-
 def needs(program: str) -> None:
     """Open MPI and Ray listen on every interface, so they run only in a network of the tests' own."""
+    require_marker(program)
     if not (os.environ.get("SM_TORCH_ISOLATED") and shutil.which(program, path=NODE_PATH)):
         pytest.skip(f"it needs {program}, and the network namespace of scripts/isolated.sh")
 

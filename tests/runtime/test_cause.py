@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from airflow_sm_torch.runtime.reporting.failure import describe_exception, describe_exit
-from tests.runtime.cluster import bubblewrap, wait_until
+from tests.runtime.cluster import wait_until
 
 
 def cause(nodes):
@@ -119,7 +119,7 @@ def test_node_that_exits_5_fails_while_the_others_sleep(cluster):
         assert node.ends_with(143).failures == []
 
 
-def test_failure_survives_a_full_output_disk(cluster):
+def test_failure_survives_a_full_output_disk(cluster, bubblewrap):
     cluster.write(
         "train.py",
         """

@@ -30,6 +30,7 @@ SMALL = {
 }
 
 
+@pytest.mark.needs_cluster
 def test_the_command_runs_once_on_a_cluster_of_all_nodes(cluster):
     needs("ray")
     cluster.write("train.py", SURVEY)
@@ -41,6 +42,7 @@ def test_the_command_runs_once_on_a_cluster_of_all_nodes(cluster):
 
 
 @pytest.mark.thorough
+@pytest.mark.needs_cluster
 def test_nodes_whose_agents_start_too_slowly_are_tried_again(cluster):
     needs("ray")
     cluster.write("train.py", SURVEY)

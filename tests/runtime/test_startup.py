@@ -5,7 +5,6 @@ import pytest
 
 from airflow_sm_torch.runtime.layout import Layout
 from airflow_sm_torch.runtime.setup.nodes import discover
-from tests.runtime.cluster import bubblewrap
 
 LOOPBACK = "127.0.0.1 localhost\n"
 
@@ -18,7 +17,7 @@ def hosts_file(tmp_path):
 
 
 @pytest.fixture
-def sandbox(tmp_path, hosts_file):
+def sandbox(tmp_path, hosts_file, bubblewrap):
     """Runs a node as process 1, with names from the hosts file alone."""
     name_service = tmp_path / "nsswitch.conf"
     name_service.write_text("hosts: files\n")

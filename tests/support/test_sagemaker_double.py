@@ -25,7 +25,6 @@ from tests.support.sagemaker_double import (
     LOG_GROUP,
     SageMakerDouble,
     Script,
-    bubblewrap_works,
     request_problems,
 )
 
@@ -46,8 +45,6 @@ number = int(config["current_host"].replace("-", ".").rpartition(".")[2])
 def say(value): os.write(1, f"{json.dumps(value)}\\n".encode())
 """
 
-needs_bubblewrap = pytest.mark.skipif(not bubblewrap_works(), reason="bubblewrap is not usable here")
-
 
 @pytest.fixture
 def double(tmp_path):
@@ -58,9 +55,11 @@ def double(tmp_path):
 
 
 @pytest.fixture(
-    params=[pytest.param(True, id="bwrap", marks=needs_bubblewrap), pytest.param(False, id="plain")]
+    params=[pytest.param(True, id="bwrap", marks=pytest.mark.needs_program), pytest.param(False, id="plain")]
 )
 def running(request, double):
+    if request.param:
+        request.getfixturevalue("bubblewrap")
     double.sandbox = request.param
     return double
 
@@ -708,7 +707,7 @@ step.rename(step.with_name("done"))
         assert len(stream_names(logs)) == 2
 
 
-@needs_bubblewrap
+@pytest.mark.usefixtures("bubblewrap")
 class TestBubblewrap:
     def test_hosts_have_names_sorted_as_text(self, double):
         script = "say([number, [socket.gethostname(), socket.gethostbyname('algo-10'), config['hosts'][:3]]])"

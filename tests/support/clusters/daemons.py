@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.suites import require_marker
+
 TOOLS = Path(__file__).parents[3] / ".tools"
 # What a node finds: the tests' Python, which has torch, and the AWS CLI.
 NODE_PATH = os.pathsep.join(
@@ -23,6 +25,7 @@ class UnavailableError(Exception):
 
 
 def program(name):
+    require_marker(name)
     found = shutil.which(
         name, path=os.pathsep.join([str(TOOLS / "bin"), NODE_PATH, os.environ["PATH"], "/usr/sbin"])
     )

@@ -1,0 +1,37 @@
+#!/bin/sh
+# Runs one suite (quick, engines or all), for the Makefile. Further arguments go to pytest.
+set -eu
+suite=$1
+shift
+
+# Tests wait a lot, so there are more workers than cores. One file is done before workers would have started.
+workers=4
+files=0
+for argument; do
+    if [ -d "$argument" ]; then files=$((files + 2)); fi
+    if [ -f "${argument%%::*}" ]; then files=$((files + 1)); fi
+done
+if [ $files = 1 ]; then workers=0; fi
+
+trap 'rm -f .venv*/lib/*/site-packages/rare_collections.pth' EXIT
+trap 'exit 130' INT TERM
+for site in .venv*/lib/*/site-packages; do cp tests/support/rare_collections.pth "$site"; done
+
+# pytest and torch leave folders behind. The clusters' sockets have no room for a longer path.
+scratch=""
+if [ "$suite" = quick ]; then
+    scratch=$(mktemp -d -t sm-torch-XXXX)
+    export TMPDIR="$scratch"
+fi
+
+status=0
+scripts/isolated.sh "$PWD/.venv/bin/python" -m pytest --suite "$suite" \
+    --numprocesses $workers --dist loadgroup --no-loadscope-reorder "$@" || status=$?
+
+if [ -n "$scratch" ] && [ $status = 1 ]; then
+    echo "The tests' files are kept in $scratch."
+elif [ -n "$scratch" ]; then
+    chmod -R u+rwX "$scratch"
+    rm -rf "$scratch"
+fi
+exit $status
