@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from airflow_sm_torch.job.wording import moment
 
 if TYPE_CHECKING:
-    from airflow_sm_torch.registry.ledger import Registry
+    from airflow_sm_torch.registry.model_registry import Registry
     from airflow_sm_torch.registry.version import ModelVersion
 
 _SHOWN = {"version", "model_uri", "metrics", "model_package_arn", "job_handle", "dag_id", "run_id", "dated"}

@@ -9,7 +9,7 @@ from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.registry.arguments import keeps_models
-from airflow_sm_torch.registry.ledger import Registry
+from airflow_sm_torch.registry.model_registry import Registry
 
 
 def open_registry(address: str, **settings: Any) -> Registry:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator
 
 from airflow_sm_torch.operators.arguments.checks import checked, refuse_literals
-from airflow_sm_torch.registry.arguments import GateArguments, Whereabouts
+from airflow_sm_torch.registry.arguments import GateArguments, RegistryArguments
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
 
     from airflow_sm_torch.job.handle import Place
-    from airflow_sm_torch.registry.ledger import Registry
+    from airflow_sm_torch.registry.model_registry import Registry
 
 
 class TorchModelGateOperator(BaseOperator):
@@ -98,11 +98,11 @@ class TorchModelGateOperator(BaseOperator):
         }
         jinja_env = self.get_template_env()
         values = {}
-        for name in Whereabouts.model_fields:
+        for name in RegistryArguments.model_fields:
             value = getattr(self, name)
             if callable(value):
                 value = value(context=own, jinja_env=jinja_env)
             elif name in self.template_fields:
                 value = self.render_template(value, own, jinja_env)
             values[name] = value
-        return registry_at(checked(Whereabouts, values), job_place)
+        return registry_at(checked(RegistryArguments, values), job_place)

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.fields import Arguments, Count, Word, either, matching
 from airflow_sm_torch.job.handle import JOB_NAME, Place
-from airflow_sm_torch.registry.rule import Direction, MetricName, Metrics, Rule
+from airflow_sm_torch.registry.rule import Direction, MetricName, Metrics, PromotionRule
 
 
 def keeps_models(place: Place) -> bool:
@@ -25,7 +25,7 @@ def _registry(text: str) -> str:
     raise ValueError("Write local:// or sagemaker://<conn_id>/<region>.")
 
 
-class Whereabouts(Arguments):
+class RegistryArguments(Arguments):
     model_name: Annotated[Word, matching(JOB_NAME, "Give up to 63 letters, digits and inner hyphens.")]
     registry: Annotated[str, AfterValidator(_registry)] | None = None
     verify: Annotated[
@@ -34,13 +34,13 @@ class Whereabouts(Arguments):
     botocore_config: dict[str, Any] | None = None
 
 
-class GateArguments(Whereabouts, Rule):
+class GateArguments(RegistryArguments, PromotionRule):
     on_refusal: Literal["skip", "fail"] = "skip"
     inference_image_uri: Annotated[str, matching(r"\S{1,255}", "Give an image's URI in ECR.")] | None = None
 
     @property
-    def rule(self) -> Rule:
-        return Rule(**{name: getattr(self, name) for name in Rule.model_fields})
+    def rule(self) -> PromotionRule:
+        return PromotionRule(**{name: getattr(self, name) for name in PromotionRule.model_fields})
 
 
 class PickArguments(Arguments):

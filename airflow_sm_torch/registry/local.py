@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from airflow_sm_torch.backends.local.folder import write_json
 from airflow_sm_torch.job.errors import EngineError
-from airflow_sm_torch.registry.store import Listed
-from airflow_sm_torch.registry.version import Approval, Entry, ModelVersion
+from airflow_sm_torch.registry.store import VersionSummary
+from airflow_sm_torch.registry.version import Approval, ModelEntry, ModelVersion
 
 
 class LocalStore:
@@ -29,10 +29,10 @@ class LocalStore:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
 
-    def listing(self, *, accepted_only: bool = False) -> Iterator[Listed]:
+    def listing(self, *, accepted_only: bool = False) -> Iterator[VersionSummary]:
         for version in map(self.get, sorted(self._numbers(), reverse=True)):
             if version and (version.accepted or not accepted_only):
-                yield Listed(version.version, version.registered, version.dated, version.key)
+                yield VersionSummary(version.version, version.registered, version.dated, version.key)
 
     def get(self, version: int) -> ModelVersion | None:
         path = self._path(version)
@@ -44,7 +44,7 @@ class LocalStore:
             except ValidationError:
                 raise EngineError(f"{path} is damaged, or of a later release. Mend or remove it.") from None
 
-    def append(self, entry: Entry, token: str, image: Callable[[], str | None]) -> int:
+    def append(self, entry: ModelEntry, token: str, image: Callable[[], str | None]) -> int:
         number = max(self._numbers(), default=0) + 1
         self._write(ModelVersion(**dict(entry), version=number, registered=datetime.now(timezone.utc)))
         return number

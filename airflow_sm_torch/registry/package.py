@@ -12,8 +12,8 @@ from typing import Any
 
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.registry.rule import Rival
-from airflow_sm_torch.registry.store import Listed
-from airflow_sm_torch.registry.version import Entry, ModelVersion, Verdict
+from airflow_sm_torch.registry.store import VersionSummary
+from airflow_sm_torch.registry.version import GateVerdict, ModelEntry, ModelVersion
 
 # Metadata holds 50 values of 256 characters from a small alphabet, which base64 keeps to.
 _LONGEST_VALUE = 256
@@ -28,7 +28,7 @@ _DESCRIPTION = "Trained by Airflow for {dated} (sm-torch:{key})"
 _DESCRIBED = _DESCRIPTION.replace("(", r"\(").replace(")", r"\)").format(dated=r"(\S+)", key=r"(\w+)")
 
 
-def creation(entry: Entry, image: str | None) -> dict[str, Any]:
+def creation(entry: ModelEntry, image: str | None) -> dict[str, Any]:
     """CreateModelPackage's fields for an entry."""
     return {
         "ModelPackageDescription": _DESCRIPTION.format(dated=entry.dated.isoformat(), key=entry.key),
@@ -50,9 +50,9 @@ def _model_data(uri: str) -> dict[str, Any]:
     return {"ModelDataSource": {"S3DataSource": folder}}
 
 
-def metadata(entry: Entry) -> dict[str, str]:
+def metadata(entry: ModelEntry) -> dict[str, str]:
     assert entry.rule is not None
-    text = entry.model_dump_json(include=set(Entry.model_fields))
+    text = entry.model_dump_json(include=set(ModelEntry.model_fields))
     packed = base64.b64encode(zlib.compress(text.encode(), 9)).decode()
     parts = [packed[start : start + _LONGEST_VALUE] for start in range(0, len(packed), _LONGEST_VALUE)]
     if len(parts) > _MOST_PARTS:
@@ -70,7 +70,7 @@ def metadata(entry: Entry) -> dict[str, str]:
     }
 
 
-def verdict_metadata(verdict: Verdict) -> dict[str, str]:
+def verdict_metadata(verdict: GateVerdict) -> dict[str, str]:
     values = {_VERDICT: "promoted" if verdict.promoted else "refused"}
     if rival := verdict.rival:
         values |= {_RIVAL: str(rival.version), _RIVAL_CONCURRENT: str(rival.concurrent).lower()}
@@ -83,12 +83,12 @@ def _legible(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.:/=+@-]", "_", text)[:_LONGEST_VALUE]
 
 
-def listed(summary: Mapping[str, Any]) -> Listed:
+def listed(summary: Mapping[str, Any]) -> VersionSummary:
     version, registered = summary["ModelPackageVersion"], summary["CreationTime"]
     if match := re.fullmatch(_DESCRIBED, summary.get("ModelPackageDescription", "")):
         with suppress(ValueError):
-            return Listed(version, registered, datetime.fromisoformat(match[1]), match[2])
-    return Listed(version, registered, registered, None)
+            return VersionSummary(version, registered, datetime.fromisoformat(match[1]), match[2])
+    return VersionSummary(version, registered, registered, None)
 
 
 def version_of(package: Mapping[str, Any]) -> ModelVersion:
@@ -97,7 +97,7 @@ def version_of(package: Mapping[str, Any]) -> ModelVersion:
         entry, verdict = _entry(values), _verdict(values)
     except (ValueError, zlib.error):
         # Someone else's, or edited beyond reading. It can be the champion, but has no metrics.
-        entry, verdict = Entry(model_uri=_model_uri(package), dated=package["CreationTime"]), None
+        entry, verdict = ModelEntry(model_uri=_model_uri(package), dated=package["CreationTime"]), None
     return ModelVersion(
         **dict(entry),
         version=package["ModelPackageVersion"],
@@ -108,12 +108,12 @@ def version_of(package: Mapping[str, Any]) -> ModelVersion:
     )
 
 
-def _entry(values: Mapping[str, str]) -> Entry:
+def _entry(values: Mapping[str, str]) -> ModelEntry:
     packed = "".join(values.get(_PART.format(index), "") for index in range(_MOST_PARTS))
-    return Entry.model_validate_json(zlib.decompress(base64.b64decode(packed)))
+    return ModelEntry.model_validate_json(zlib.decompress(base64.b64decode(packed)))
 
 
-def _verdict(values: Mapping[str, str]) -> Verdict | None:
+def _verdict(values: Mapping[str, str]) -> GateVerdict | None:
     if _VERDICT not in values:
         return None
     rival = None
@@ -123,7 +123,7 @@ def _verdict(values: Mapping[str, str]) -> Verdict | None:
             value=float(values[_RIVAL_VALUE]) if _RIVAL_VALUE in values else None,
             concurrent=values.get(_RIVAL_CONCURRENT) == "true",
         )
-    return Verdict(promoted=values[_VERDICT] == "promoted", rival=rival)
+    return GateVerdict(promoted=values[_VERDICT] == "promoted", rival=rival)
 
 
 def _model_uri(package: Mapping[str, Any]) -> str | None:

@@ -49,7 +49,7 @@ class Bound(Arguments):
         return self
 
 
-class Rule(Arguments):
+class PromotionRule(Arguments):
     metric: MetricName
     direction: Direction
     tolerance: Number = 0
@@ -70,7 +70,7 @@ class Rival(Arguments):
     concurrent: bool = False
 
 
-def objections(rule: Rule, metrics: Mapping[str, float | None], rival: Rival | None) -> list[str]:
+def objections(rule: PromotionRule, metrics: Mapping[str, float | None], rival: Rival | None) -> list[str]:
     """Every reason to refuse a model. With none, it is promoted."""
     found: list[str] = []
     for name in rule.names:
@@ -92,7 +92,7 @@ def _against_bound(name: str, value: float, bound: Bound) -> Iterator[str]:
         yield f"{name} is {value}, above the maximum of {bound.max}."
 
 
-def _against_rival(rule: Rule, value: float, rival: Rival) -> Iterator[str]:
+def _against_rival(rule: PromotionRule, value: float, rival: Rival) -> Iterator[str]:
     if rival.value is None:
         if not rule.replace_unmeasured:
             yield (

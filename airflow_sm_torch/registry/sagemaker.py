@@ -10,8 +10,8 @@ from typing import Any
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
 from airflow_sm_torch.job.errors import EngineUnreachableError
 from airflow_sm_torch.registry import package
-from airflow_sm_torch.registry.store import Listed
-from airflow_sm_torch.registry.version import Approval, Entry, ModelVersion, digest
+from airflow_sm_torch.registry.store import VersionSummary
+from airflow_sm_torch.registry.version import Approval, ModelEntry, ModelVersion, digest
 
 _LONGEST_APPROVAL_DESCRIPTION = 1024
 
@@ -25,7 +25,7 @@ class SageMakerStore:
     def exclusive(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def listing(self, *, accepted_only: bool = False) -> Iterator[Listed]:
+    def listing(self, *, accepted_only: bool = False) -> Iterator[VersionSummary]:
         query: dict[str, Any] = {"SortBy": "CreationTime", "SortOrder": "Descending", "MaxResults": 100}
         if accepted_only:
             query["ModelApprovalStatus"] = "Approved"
@@ -48,7 +48,7 @@ class SageMakerStore:
             return None
         return package.version_of(described)
 
-    def append(self, entry: Entry, token: str, image: Callable[[], str | None]) -> int:
+    def append(self, entry: ModelEntry, token: str, image: Callable[[], str | None]) -> int:
         fields = package.creation(entry, image())
         group = self._found() or self._create_group()
         created = self._call(

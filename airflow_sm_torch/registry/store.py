@@ -7,27 +7,27 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from airflow_sm_torch.registry.version import Approval, Entry, ModelVersion
+from airflow_sm_torch.registry.version import Approval, ModelEntry, ModelVersion
 
 
-class Listed(NamedTuple):
+class VersionSummary(NamedTuple):
     version: int
     registered: datetime
     dated: datetime
     key: str | None
 
 
-class Store(Protocol):
+class ModelStore(Protocol):
     def exclusive(self) -> AbstractContextManager[object]:
         """Held around writes. Only a store that cannot otherwise keep the promises below need lock."""
 
-    def listing(self, *, accepted_only: bool = False) -> Iterator[Listed]:
+    def listing(self, *, accepted_only: bool = False) -> Iterator[VersionSummary]:
         """Newest first, and read no further than needed. It may lag behind `get`."""
 
     def get(self, version: int) -> ModelVersion | None:
         """The version as it is now."""
 
-    def append(self, entry: Entry, token: str, image: Callable[[], str | None]) -> int:
+    def append(self, entry: ModelEntry, token: str, image: Callable[[], str | None]) -> int:
         """Give the entry the next number. Calls that race with one token add one version."""
 
     def write_verdict(self, judged: ModelVersion) -> None:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from airflow_sm_torch.registry.rule import Metrics, Rival, Rule, objections
+from airflow_sm_torch.registry.rule import Metrics, PromotionRule, Rival, objections
 
 # SageMaker's words, in every store.
 Approval = Literal["Approved", "Rejected", "PendingManualApproval"]
@@ -19,7 +19,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-class Entry(BaseModel):
+class ModelEntry(BaseModel):
     """A candidate with the rule that judges it, so that any gate can reach its verdict. Never changes."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -34,7 +34,7 @@ class Entry(BaseModel):
     dated: AwareDatetime
     run_began: AwareDatetime | None = None
     # None for a version that no gate registered.
-    rule: Rule | None = None
+    rule: PromotionRule | None = None
 
     @property
     def key(self) -> str | None:
@@ -45,7 +45,7 @@ class Entry(BaseModel):
         return digest(self.model_uri, self.job_handle or self.metrics)
 
 
-class Verdict(BaseModel):
+class GateVerdict(BaseModel):
     """Written once. Later changes of mind touch the approval alone."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -58,11 +58,11 @@ class Verdict(BaseModel):
         return "Approved" if self.promoted else "Rejected"
 
 
-class ModelVersion(Entry):
+class ModelVersion(ModelEntry):
     version: int
     registered: AwareDatetime
     approval: Approval = "PendingManualApproval"
-    verdict: Verdict | None = None
+    verdict: GateVerdict | None = None
     model_package_arn: str | None = None
 
     @property
@@ -98,5 +98,5 @@ class ModelVersion(Entry):
                 value=champion.metrics.get(self.rule.metric),
                 concurrent=self.run_began is not None and champion.registered > self.run_began,
             )
-        verdict = Verdict(promoted=not objections(self.rule, self.metrics, rival), rival=rival)
+        verdict = GateVerdict(promoted=not objections(self.rule, self.metrics, rival), rival=rival)
         return self.model_copy(update={"verdict": verdict, "approval": verdict.approval})

@@ -11,15 +11,15 @@ from typing import Any
 ALONE_ARGUMENT = "alone"
 HANDOVER_ARGUMENT = "hand-over"
 RSH_ARGUMENT = "rsh"
-STAND_IN_ARGUMENT = "stand-in"
+RANK_PROXY_ARGUMENT = "rank-proxy"
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def main() -> None:
-    if sys.argv[1:2] == [STAND_IN_ARGUMENT]:
-        from .launchers.rank_proxy import stand_in
+    if sys.argv[1:2] == [RANK_PROXY_ARGUMENT]:
+        from .launchers.rank_proxy import run_rank_proxy
 
-        stand_in(*sys.argv[2:])
+        run_rank_proxy(*sys.argv[2:])
         return
     if sys.argv[1:2] == [RSH_ARGUMENT]:
         from .launchers.rsh import rsh
@@ -39,13 +39,13 @@ def main() -> None:
     job_file = sys.argv[-1]
     document = {} if is_alone else _peek(job_file)
     if "serves" in document:
-        from .server.manager import Keeper
+        from .server.manager import ServerManager
 
-        sys.exit(Keeper(Path(job_file), document).run())
+        sys.exit(ServerManager(Path(job_file), document).run())
     if "server" in document:
-        from .server.client import Client
+        from .server.client import ServerClient
 
-        sys.exit(Client(Path(job_file), document).run())
+        sys.exit(ServerClient(Path(job_file), document).run())
     from .supervision.guard import run_guarded
 
     sys.exit(run_guarded(job_file))

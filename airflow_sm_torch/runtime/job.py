@@ -21,7 +21,7 @@ class Requirements(NamedTuple):
     wheel_folders: list[str]
 
 
-class Cluster(NamedTuple):
+class ClusterSettings(NamedTuple):
     """For a node that lays itself out. A place is an S3 URI, or a path from job.json's folder."""
 
     # The engine's variables that list the hosts, and that number this one.
@@ -44,7 +44,7 @@ class Cluster(NamedTuple):
     rank_zero_ends_first: bool = False
 
 
-class Job(NamedTuple):
+class NodeJob(NamedTuple):
     name: str
     id: str
     entry_point: str
@@ -71,7 +71,7 @@ class Job(NamedTuple):
     instance_type: str | None
     region: str | None
     log_level: int
-    cluster: Cluster | None
+    cluster: ClusterSettings | None
     # None for a job with a fixed number of nodes.
     min_nodes: int | None
     max_restarts: int
@@ -103,7 +103,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return value
 
 
-def load_job(path: Path) -> Job:
+def load_job(path: Path) -> NodeJob:
     """Read job.json. Unknown keys are ignored; an unknown version is refused."""
     fields = read_json_object(path)
     if fields.get("v") != _VERSION:
@@ -113,7 +113,7 @@ def load_job(path: Path) -> Job:
         )
     peer_timeout = fields.get("peer_timeout")
     try:
-        return Job(
+        return NodeJob(
             name=fields["job_name"],
             id=fields["job_id"],
             entry_point=fields["entry_point"],
@@ -140,7 +140,7 @@ def load_job(path: Path) -> Job:
             instance_type=fields.get("instance_type"),
             region=fields.get("region"),
             log_level=fields.get("log_level", logging.INFO),
-            cluster=Cluster(**fields["cluster"]) if "cluster" in fields else None,
+            cluster=ClusterSettings(**fields["cluster"]) if "cluster" in fields else None,
             min_nodes=fields.get("min_nodes"),
             max_restarts=fields.get("max_restarts", 0),
             secrets=fields.get("secrets", {}),

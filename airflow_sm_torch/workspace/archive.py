@@ -19,7 +19,7 @@ _CHUNK_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class BundleFile:
     """A file as it was when it was collected."""
 
     source: Path
@@ -28,7 +28,7 @@ class Entry:
     sha256: bytes
 
     @classmethod
-    def read(cls, source: Path) -> Entry:
+    def read(cls, source: Path) -> BundleFile:
         content, size = hashlib.sha256(), 0
         for chunk in _chunks(source):
             content.update(chunk)
@@ -42,12 +42,12 @@ class Bundle:
 
     digest: str
     size: int
-    files: Mapping[str, Entry] = field(repr=False)
+    files: Mapping[str, BundleFile] = field(repr=False)
     # About credentials, left out or shipped.
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, entries: Mapping[str, Entry]) -> Bundle:
+    def of(cls, entries: Mapping[str, BundleFile]) -> Bundle:
         files = {name: entries[name] for name in sorted(entries, key=os.fsencode)}
         digest = hashlib.sha256()
         for name, entry in files.items():
@@ -86,7 +86,7 @@ def _chunks(source: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _unchanged_chunks(entry: Entry) -> Iterator[bytes]:
+def _unchanged_chunks(entry: BundleFile) -> Iterator[bytes]:
     changed = f"{entry.source} changed while it was being packed"
     content, size = hashlib.sha256(), 0
     try:

@@ -10,18 +10,18 @@ from pathlib import Path, PurePosixPath
 from types import MappingProxyType
 
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
-from airflow_sm_torch.workspace.archive import Bundle, Entry
+from airflow_sm_torch.workspace.archive import Bundle, BundleFile
 from airflow_sm_torch.workspace.credentials import looks_like_a_key, warnings_about
 from airflow_sm_torch.workspace.ignore import IgnoreRules
 from airflow_sm_torch.workspace.limits import too_many_bytes, too_many_files
-from airflow_sm_torch.workspace.walk import Found, Walker, explain_unreadable
+from airflow_sm_torch.workspace.walk import SourceFile, Walker, explain_unreadable
 
 __all__ = [
     "MAX_BUNDLE_BYTES",
     "MAX_BUNDLE_FILES",
     "MAX_INPUT_FILES",
     "Bundle",
-    "Entry",
+    "BundleFile",
     "collect",
     "collect_input",
     "why_left_out",
@@ -95,7 +95,7 @@ def why_left_out(source: Path, relative: str) -> str | None:
     )
 
 
-def _walk_code(walker: Walker, source: Path | None, dependencies: Sequence[Path]) -> Iterator[Found]:
+def _walk_code(walker: Walker, source: Path | None, dependencies: Sequence[Path]) -> Iterator[SourceFile]:
     owners: dict[str, str] = {}
     for file in walker.walk(source, "source_dir") if source else ():
         owners[file.name.partition("/")[0]] = "source_dir"
@@ -117,7 +117,7 @@ def _walk_code(walker: Walker, source: Path | None, dependencies: Sequence[Path]
             walker.problems.append(Problem("dependencies", str(dependency), fix))
 
 
-def _add_extra_file(walker: Walker, files: dict[str, Found], name: str, path: Path) -> None:
+def _add_extra_file(walker: Walker, files: dict[str, SourceFile], name: str, path: Path) -> None:
     place = PurePosixPath(os.path.normpath(name))
     if not place.parts or place.parts[0] == ".." or place.is_absolute():
         fix = f"{path} cannot be placed at {name!r}. Give a path inside the bundle."
@@ -131,14 +131,16 @@ def _add_extra_file(walker: Walker, files: dict[str, Found], name: str, path: Pa
     walker.problems.append(Problem("source_dir", NO_VALUE, fix))
 
 
-def _read(files: Sequence[Found], problems: list[Problem], left_out: Sequence[str], advice: str) -> Bundle:
+def _read(
+    files: Sequence[SourceFile], problems: list[Problem], left_out: Sequence[str], advice: str
+) -> Bundle:
     if problems:
         raise InvalidJobError(*problems)
     entries = {}
     for file in files:
         source = Path(file.source)
         try:
-            entries[file.name] = Entry.read(source)
+            entries[file.name] = BundleFile.read(source)
         except OSError as error:
             problems.append(Problem(file.argument, NO_VALUE, explain_unreadable(source, error)))
     if problems:

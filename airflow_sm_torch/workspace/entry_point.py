@@ -13,9 +13,9 @@ from pathlib import Path, PurePosixPath
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.spec import CLUSTER_PATH, JobSpec
 from airflow_sm_torch.workspace.bundle import Bundle, why_left_out
-from airflow_sm_torch.workspace.image.recipe import DOCKERFILE
+from airflow_sm_torch.workspace.image.spec import DOCKERFILE
 
-_EVIDENT_SLIP = 0.8
+_TYPO_SIMILARITY = 0.8
 
 
 def missing_program(
@@ -28,11 +28,11 @@ def missing_program(
     has_arguments = name.partition(" ")[0] in bundle.files
     if not (has_arguments or spec.entry_point_belongs_in_code) or _is_installed_here(given):
         return
-    is_slip = has_arguments or why_left_out(folder, name) or _nearest(name, bundle, _EVIDENT_SLIP)
+    is_typo = has_arguments or why_left_out(folder, name) or _nearest(name, bundle, _TYPO_SIMILARITY)
     # Images often bring a shell script that starts things.
     may_be_on_path = "PATH" in spec.environment or (spec.image_uri and name.endswith(".sh"))
     for problem in missing_script(given, name, bundle, folder):
-        if is_slip or not (installs or (may_be_on_path and "/" not in given)):
+        if is_typo or not (installs or (may_be_on_path and "/" not in given)):
             fix = f"{problem.fix} For a program that the nodes have, write {CLUSTER_PATH}{given}."
             yield Problem("entry_point", given, fix)
         else:

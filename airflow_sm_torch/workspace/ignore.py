@@ -9,7 +9,7 @@ from pathlib import Path
 from airflow_sm_torch.workspace.credentials import is_credential_store
 from airflow_sm_torch.workspace.patterns import (
     IgnoreFile,
-    Rule,
+    IgnoreRule,
     Syntax,
     docker_syntax,
     git_syntax,
@@ -151,7 +151,7 @@ def _sparing(files: tuple[IgnoreFile, ...], folder: str) -> tuple[IgnoreFile, ..
     return tuple(file.sparing(folder) for file in files)
 
 
-def _last_match(files: tuple[IgnoreFile, ...], path: str, is_folder: bool) -> Rule | None:
+def _last_match(files: tuple[IgnoreFile, ...], path: str, is_folder: bool) -> IgnoreRule | None:
     for file in reversed(files):
         if rule := file.last_match(path, is_folder):
             return rule

@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
-from airflow_sm_torch.workspace.walk import Found
+from airflow_sm_torch.workspace.walk import SourceFile
 
 _PLACES_SHOWN = 5
 
 
-def too_many_files(files: Sequence[Found], limit: int, fix: str) -> list[Problem]:
+def too_many_files(files: Sequence[SourceFile], limit: int, fix: str) -> list[Problem]:
     if len(files) <= limit:
         return []
     headline = f"There are more than {limit:,} files, which is the limit."
     return [_problem(files, headline, fix, lambda _: 1, lambda count: f"{count:,} counted")]
 
 
-def too_many_bytes(files: Sequence[Found], limit: int, fix: str) -> list[Problem]:
+def too_many_bytes(files: Sequence[SourceFile], limit: int, fix: str) -> list[Problem]:
     size = sum(file.size for file in files)
     if size <= limit:
         return []
@@ -27,7 +27,11 @@ def too_many_bytes(files: Sequence[Found], limit: int, fix: str) -> list[Problem
 
 
 def _problem(
-    files: Sequence[Found], headline: str, fix: str, weigh: Callable[[Found], int], show: Callable[[int], str]
+    files: Sequence[SourceFile],
+    headline: str,
+    fix: str,
+    weigh: Callable[[SourceFile], int],
+    show: Callable[[int], str],
 ) -> Problem:
     places: Counter[tuple[str, str]] = Counter()
     for file in files:

@@ -45,7 +45,7 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Rule:
+class IgnoreRule:
     pattern: Pattern
     origin: str
 
@@ -102,7 +102,7 @@ def _translate(glob: str, ending: str) -> str:
 class IgnoreFile:
     """The rules of one file. Paths given to it are absolute, and below the file's folder."""
 
-    def __init__(self, folder: str, rules: Sequence[Rule]) -> None:
+    def __init__(self, folder: str, rules: Sequence[IgnoreRule]) -> None:
         self._folder = folder
         self._start = len(folder.rstrip("/")) + 1
         self._rules = rules
@@ -128,10 +128,10 @@ class IgnoreFile:
             except (ValueError, re.error) as error:
                 raise IgnoreFileError(f"Correct {origin}: {error}.") from error
             if pattern:
-                rules.append(Rule(pattern, origin))
+                rules.append(IgnoreRule(pattern, origin))
         return cls(str(path.parent), rules)
 
-    def last_match(self, path: str, is_folder: bool) -> Rule | None:
+    def last_match(self, path: str, is_folder: bool) -> IgnoreRule | None:
         ending = _FOLDER if is_folder else _FILE
         matches = (
             self._by_name.match(path.rpartition("/")[2] + ending),
@@ -152,14 +152,14 @@ class IgnoreFile:
         rule = self.last_match(folder, is_folder=True)
         return IgnoreFile(self._folder, self._after(rule)) if rule else self
 
-    def keeps_something_in(self, folder: str, after: Rule | None = None) -> bool:
+    def keeps_something_in(self, folder: str, after: IgnoreRule | None = None) -> bool:
         """Whether a `!` rule, later than `after`, spells out a path that leads into `folder`."""
         names = folder[self._start :].split("/")
         later = self._after(after) if after else self._rules
         globs = [rule.pattern.glob for rule in later if rule.pattern.keeps]
         return any(_leads_into(glob.split("/"), names) for glob in globs if glob)
 
-    def _after(self, rule: Rule) -> Sequence[Rule]:
+    def _after(self, rule: IgnoreRule) -> Sequence[IgnoreRule]:
         return self._rules[self._rules.index(rule) + 1 :]
 
     def _last_of(self, indexes: list[int]) -> re.Pattern[str]:

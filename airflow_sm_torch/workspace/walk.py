@@ -15,7 +15,7 @@ from airflow_sm_torch.workspace.patterns import IgnoreFileError
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class SourceFile:
     """A file, its path in the bundle, and the argument that brought it."""
 
     name: str
@@ -42,7 +42,7 @@ class Walker:
         self.credentials_left_out: list[str] = []
         self._use_ignore_rules = use_ignore_rules
 
-    def walk(self, path: Path, argument: str, name: str | None = None) -> Iterator[Found]:
+    def walk(self, path: Path, argument: str, name: str | None = None) -> Iterator[SourceFile]:
         """The files at `path`, placed at `name`: by default, in the bundle's root."""
         try:
             status = path.stat()
@@ -50,7 +50,9 @@ class Walker:
             self.problems.append(Problem(argument, NO_VALUE, explain_unreadable(path, error)))
             return
         if stat.S_ISREG(status.st_mode):
-            yield Found(name or path.name, str(path.absolute()), status.st_size, argument, path.is_symlink())
+            yield SourceFile(
+                name or path.name, str(path.absolute()), status.st_size, argument, path.is_symlink()
+            )
         elif stat.S_ISDIR(status.st_mode):
             root = path.resolve()
             pending = [_Folder(str(root), f"{name}/" if name else "", None, (root,))]
@@ -66,7 +68,7 @@ class Walker:
         else:
             self.problems.append(Problem(argument, str(path), "Give a folder or a regular file."))
 
-    def _list(self, folder: _Folder, argument: str, pending: list[_Folder]) -> Iterator[Found]:
+    def _list(self, folder: _Folder, argument: str, pending: list[_Folder]) -> Iterator[SourceFile]:
         rules = self._rules_inside(folder)
         with os.scandir(folder.path) as entries:
             for entry in entries:
@@ -80,7 +82,9 @@ class Walker:
                         pending.append(_enter(folder, entry, rules))
                     elif stat.S_ISREG((status := entry.stat()).st_mode):
                         is_link = folder.is_linked or entry.is_symlink()
-                        yield Found(folder.prefix + entry.name, entry.path, status.st_size, argument, is_link)
+                        yield SourceFile(
+                            folder.prefix + entry.name, entry.path, status.st_size, argument, is_link
+                        )
                 except OSError as error:
                     # A broken link is of neither kind, so a rule for either excuses it.
                     if not (rules and any(rules.why_dropped(entry.path, kind) for kind in (False, True))):

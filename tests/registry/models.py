@@ -5,8 +5,8 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from airflow_sm_torch.hooks.models import open_registry
-from airflow_sm_torch.registry.rule import Rule
-from airflow_sm_torch.registry.version import Entry
+from airflow_sm_torch.registry.rule import PromotionRule
+from airflow_sm_torch.registry.version import ModelEntry
 
 LOCAL = "local:///spirals"
 SAGEMAKER = "sagemaker://aws_default/us-west-2/spirals"
@@ -17,7 +17,7 @@ def day(number):
 
 
 def entry(name, accuracy, dated=None, run_began=None, **rule):
-    return Entry(
+    return ModelEntry(
         model_uri=f"s3://models/{name}/model.tar.gz",
         metrics={"accuracy": accuracy},
         job_handle=f"sagemaker://aws_default/us-west-2/{name}",
@@ -25,7 +25,7 @@ def entry(name, accuracy, dated=None, run_began=None, **rule):
         run_id=name,
         dated=dated or day(0),
         run_began=run_began,
-        rule=Rule(**{"metric": "accuracy", "direction": "max", **rule}),
+        rule=PromotionRule(**{"metric": "accuracy", "direction": "max", **rule}),
     )
 
 

@@ -2,12 +2,12 @@ import math
 
 import pytest
 
-from airflow_sm_torch.registry.rule import Rival, Rule, objections
+from airflow_sm_torch.registry.rule import PromotionRule, Rival, objections
 
 
 def judge(value, champion=None, concurrent=False, **rule):
     rival = None if champion is None else Rival(version=7, value=champion, concurrent=concurrent)
-    return objections(Rule(**{"metric": "m", "direction": "max", **rule}), {"m": value}, rival)
+    return objections(PromotionRule(**{"metric": "m", "direction": "max", **rule}), {"m": value}, rival)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_what_is_no_finite_number_never_passes(value):
 
 def test_every_objection_is_given_and_bounds_include_their_ends():
     bounds = {"m": {"min": 0.5}, "loss": {"min": 0, "max": 1}, "recall": {"min": 0}}
-    rule = Rule(metric="m", direction="max", bounds=bounds)
+    rule = PromotionRule(metric="m", direction="max", bounds=bounds)
 
     assert objections(rule, {"m": 0.5, "loss": 1, "recall": 0}, None) == []
     assert objections(rule, {"m": 0.4, "loss": 2}, Rival(version=3, value=0.6)) == [
@@ -57,5 +57,5 @@ def test_every_objection_is_given_and_bounds_include_their_ends():
 def test_a_champion_without_the_metric_stays_unless_told():
     rule, rival = {"metric": "m", "direction": "max"}, Rival(version=3, value=None)
 
-    assert "replace_unmeasured=True" in objections(Rule(**rule), {"m": 1}, rival)[0]
-    assert objections(Rule(**rule, replace_unmeasured=True), {"m": 1}, rival) == []
+    assert "replace_unmeasured=True" in objections(PromotionRule(**rule), {"m": 1}, rival)[0]
+    assert objections(PromotionRule(**rule, replace_unmeasured=True), {"m": 1}, rival) == []

@@ -186,7 +186,7 @@ def test_a_follower_takes_no_order_from_a_listener_without_the_key(cluster):
         follower = cluster.start("algo-2", hosts, **job)
         with listener.accept()[0] as connection, connection.makefile("rwb", buffering=0) as wire:
             wire.write(wire.readline())  # Its own challenge, so that it gives a proof to send back.
-            order = {"kind": "run", "errand": 0, "command": f"touch {mark}"}
+            order = {"kind": "run", "command_id": 0, "command": f"touch {mark}"}
             wire.write(
                 wire.readline() + b'{"kind": "members", "members": []}\n' + json.dumps(order).encode() + b"\n"
             )

@@ -7,7 +7,7 @@ from airflow_sm_torch import TorchJobOperator
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.workspace.bundle import collect, collect_input
 from airflow_sm_torch.workspace.image.address import Address
-from airflow_sm_torch.workspace.image.recipe import DOCKERFILE, Recipe
+from airflow_sm_torch.workspace.image.spec import DOCKERFILE, ImageSpec
 from airflow_sm_torch.workspace.sources import gather
 from tests.support.tasks import Task
 from tests.workspace.trees import commit, make_tree
@@ -54,7 +54,7 @@ def test_credentials_are_left_out_and_named(tmp_path, argument):
 
 def test_an_image_gets_none_of_them(tmp_path):
     bundle = collect(make_tree(tmp_path / "project", files(*STORES, "fit.py", DOCKERFILE)))
-    recipe = Recipe(bundle, Address.parse("image_uri", "registry.example.com/base:1"), None)
+    recipe = ImageSpec(bundle, Address.parse("image_uri", "registry.example.com/base:1"), None)
     recipe.write_context(tmp_path / "context", tmp_path / "steps")
     recipe.write_layer(tmp_path / "layer")
 

@@ -25,7 +25,7 @@ from airflow_sm_torch.job.errors import (
 from airflow_sm_torch.workspace.bundle import Bundle
 from airflow_sm_torch.workspace.image.address import Address
 from airflow_sm_torch.workspace.image.programs import LOOKUP_SECONDS, TRANSFER_SECONDS, ProgramError, run
-from airflow_sm_torch.workspace.image.recipe import DOCKERFILE, Recipe
+from airflow_sm_torch.workspace.image.spec import DOCKERFILE, ImageSpec
 
 _BASE, _TARGET = "image_uri", "image_repo"
 _CHOOSE_THE_BASE = ("framework_version", "py_version", "instance_type")
@@ -57,7 +57,7 @@ class Shipment:
         with noting(problems):
             self._target = _target(str(job.spec.image_repo))
         with noting(problems):
-            self.recipe = Recipe(bundle, _base(base.uri), base.architecture)
+            self.image_spec = ImageSpec(bundle, _base(base.uri), base.architecture)
         if problems:
             raise InvalidJobError(*problems)
         self._is_there: bool | None = None
@@ -65,23 +65,23 @@ class Shipment:
 
     @property
     def image(self) -> Address:
-        return self._target._replace(tag=self.recipe.tag)
+        return self._target._replace(tag=self.image_spec.tag)
 
     def look_up(self, tools: ImageTools) -> None:
         """Changes nothing, and raises what would keep the image from being made."""
         self._tools = tools
-        recipe = self.recipe
+        spec = self.image_spec
         with self._blaming(_BASE):
-            digest = recipe.base.digest or self._crane("digest", str(recipe.base))
-        self.recipe = replace(recipe, base=recipe.base._replace(digest=digest))
+            digest = spec.base.digest or self._crane("digest", str(spec.base))
+        self.image_spec = replace(spec, base=spec.base._replace(digest=digest))
         self._is_there = self._exists()
         if not self._is_there:
             self._base_platform = self._checked_platform()
-            if recipe.is_built:
+            if spec.is_built:
                 tools.builder()
 
     def check_used_by(self, plan: Plan) -> None:
-        if self.recipe.tag not in json.dumps(plan.request, default=str):
+        if self.image_spec.tag not in json.dumps(plan.request, default=str):
             fix = "An override or a chart names the job's image, which would lack the code. Drop one."
             raise InvalidJobError(Problem(_TARGET, self._given[_TARGET], fix))
 
@@ -91,7 +91,9 @@ class Shipment:
             return f"The image {self.image} is there already, so nothing would be pushed."
         if self._is_there is not None:
             return f"Would push {self.image}: {self._making}."
-        stand_in = "" if self.recipe.base.digest else " Its tag is a stand-in: it follows the base's digest."
+        stand_in = (
+            "" if self.image_spec.base.digest else " Its tag is a stand-in: it follows the base's digest."
+        )
         return f"Would push {self.image}, unless it is there: {self._making}.{stand_in}"
 
     def push(self) -> Iterator[str]:
@@ -102,7 +104,7 @@ class Shipment:
         yield f"Pushing {self.image}: {self._making}."
         with tempfile.TemporaryDirectory(prefix="sm-torch-image-") as folder, self._blaming(_TARGET):
             try:
-                (self._build if self.recipe.is_built else self._overlay)(Path(folder))
+                (self._build if self.image_spec.is_built else self._overlay)(Path(folder))
             except ProgramError:
                 # Another task of a sweep was quicker, and the repository's tags are immutable.
                 if not self._exists():
@@ -111,8 +113,11 @@ class Shipment:
 
     @property
     def _making(self) -> str:
-        bundle, how = self.recipe.bundle, f"built by {DOCKERFILE} on" if self.recipe.is_built else "laid over"
-        return f"{len(bundle.files):,} files of {bundle.size:,} bytes, {how} {self.recipe.base}"
+        bundle, how = (
+            self.image_spec.bundle,
+            f"built by {DOCKERFILE} on" if self.image_spec.is_built else "laid over",
+        )
+        return f"{len(bundle.files):,} files of {bundle.size:,} bytes, {how} {self.image_spec.base}"
 
     def _exists(self) -> bool:
         with self._blaming(_TARGET):
@@ -125,30 +130,30 @@ class Shipment:
                 raise
 
     def _checked_platform(self) -> str:
-        recipe = self.recipe
+        spec = self.image_spec
         with self._blaming(_BASE):
-            config = json.loads(self._crane("config", f"--platform={recipe.platform}", str(recipe.base)))
+            config = json.loads(self._crane("config", f"--platform={spec.platform}", str(spec.base)))
         found = f"{config.get('os')}/{config.get('architecture')}"
-        if recipe.architecture and found != recipe.platform:
-            fix = f"It is for {found}, and the job's machines are {recipe.platform}. Give an image for those."
+        if spec.architecture and found != spec.platform:
+            fix = f"It is for {found}, and the job's machines are {spec.platform}. Give an image for those."
             raise InvalidJobError(Problem(_BASE, self._given[_BASE], fix))
         return found
 
     def _overlay(self, folder: Path) -> None:
-        recipe, layer = self.recipe, folder / "layer.tar.gz"
-        recipe.write_layer(layer)
+        spec, layer = self.image_spec, folder / "layer.tar.gz"
+        spec.write_layer(layer)
         self._crane(
-            *("append", f"--platform={recipe.platform}", f"--base={recipe.base}"),
+            *("append", f"--platform={spec.platform}", f"--base={spec.base}"),
             *(f"--new_layer={layer}", f"--new_tag={self.image}"),
             timeout=TRANSFER_SECONDS,
         )
 
     def _build(self, folder: Path) -> None:
-        recipe, builder = self.recipe, self._tools.builder()
+        spec, builder = self.image_spec, self._tools.builder()
         context, dockerfile = folder / "context", folder / DOCKERFILE
-        recipe.write_context(context, dockerfile)
+        spec.write_context(context, dockerfile)
         options = [f"--file={dockerfile}", f"--tag={self.image}", f"--platform={self._base_platform}"]
-        options += [f"--build-arg=IMAGE={recipe.base}", f"--build-arg=WORKSPACE={recipe.folder}"]
+        options += [f"--build-arg=IMAGE={spec.base}", f"--build-arg=WORKSPACE={spec.folder}"]
         try:
             self._run([builder, "build", *options, str(context)], TRANSFER_SECONDS)
         except ProgramError as error:
@@ -163,7 +168,7 @@ class Shipment:
         return self._run([self._tools.crane(), *arguments], timeout)
 
     def _run(self, command: list[str], timeout: float) -> str:
-        with self._tools.logged_in({_BASE: self.recipe.base, _TARGET: self._target}) as environment:
+        with self._tools.logged_in({_BASE: self.image_spec.base, _TARGET: self._target}) as environment:
             return run(command, environment, timeout)
 
     @contextmanager
@@ -171,7 +176,7 @@ class Shipment:
         try:
             yield
         except ProgramError as error:
-            image = self.recipe.base if argument == _BASE else self._target
+            image = self.image_spec.base if argument == _BASE else self._target
             raise refusal(error, argument, self._given[argument], image) from None
 
 

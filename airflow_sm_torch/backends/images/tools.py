@@ -15,7 +15,7 @@ from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
 from airflow_sm_torch.backends.launch import job_environment
 from airflow_sm_torch.job.errors import NO_VALUE, AccessDeniedError, InvalidJobError, Problem
 from airflow_sm_torch.workspace.image.address import Address
-from airflow_sm_torch.workspace.image.recipe import DOCKERFILE
+from airflow_sm_torch.workspace.image.spec import DOCKERFILE
 
 _BUILDERS = ("docker", "podman", "buildah")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from airflow_sm_torch.importers.anubis import commands, data, machines
 from airflow_sm_torch.importers.anubis.parsing import read_descriptor
-from airflow_sm_torch.importers.anubis.schema import SINGLE_RUN, Descriptor, Output
-from airflow_sm_torch.importers.anubis.work import Import
+from airflow_sm_torch.importers.anubis.schema import SINGLE_RUN, Descriptor, OutputTable
+from airflow_sm_torch.importers.anubis.translation_state import DescriptorState
 from airflow_sm_torch.importers.credentials import without_secret_files
 from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed, refusal
 from airflow_sm_torch.job.errors import Problem, suggest
@@ -56,28 +56,28 @@ def import_descriptor(
     warnings: list[str] = []
     descriptor = read_descriptor(path, warnings)
     backend = _backend(path, descriptor, fallbacks.backend)
-    work = Import(descriptor, path.absolute().parent, backend, given, warnings)
-    instance_type = machines.instance_type_of(work)
-    environment = commands.environment_of(work, descriptor.env.vars)
-    program = commands.program_of(work, environment)
+    state = DescriptorState(descriptor, path.absolute().parent, backend, given, warnings)
+    instance_type = machines.instance_type_of(state)
+    environment = commands.environment_of(state, descriptor.env.vars)
+    program = commands.program_of(state, environment)
     launcher = given.get("launcher") or program["launcher"]
     arguments = {
         **program,
         "hyperparameters": descriptor.custom_params.hyper_params,
         "image_uri": descriptor.env.docker_image,
-        **machines.sizes(work, instance_type, launcher),
+        **machines.sizes(state, instance_type, launcher),
         "environment": environment,
-        "downloads": data.data_downloads(work, launcher) + data.script_downloads(work),
-        "server": _server(work, instance_type),
-        "inputs": work.inputs,
-        "metric_definitions": _metrics(work, descriptor.output, "output"),
-        **_publishing(work),
+        "downloads": data.data_downloads(state, launcher) + data.script_downloads(state),
+        "server": _server(state, instance_type),
+        "inputs": state.inputs,
+        "metric_definitions": _metrics(state, descriptor.output, "output"),
+        **_publishing(state),
         "tags": descriptor.info.labels,
-        **_naming(work),
+        **_naming(state),
     }
-    if work.problems:
-        raise refusal(path, work.problems)
-    arguments = placed(backend, arguments, _options(work, instance_type), fallbacks)
+    if state.problems:
+        raise refusal(path, state.problems)
+    arguments = placed(backend, arguments, _options(state, instance_type), fallbacks)
     # Whoever may see the DAG sees these.
     secrets = Secrets.among(arguments, names_credential)
     labels = secrets.mask(descriptor.info.labels).items()
@@ -85,7 +85,7 @@ def import_descriptor(
         path,
         _name(path, descriptor),
         without_secret_files(arguments, [path.absolute()], given),
-        origins={**_ORIGINS, **work.origins},
+        origins={**_ORIGINS, **state.origins},
         warnings=tuple(secrets.without_values(warnings)),
         schedule=None if descriptor.info.scheduling == SINGLE_RUN else descriptor.info.scheduling,
         tags=tuple((f"{key}:{value}" if value else key)[:_LONGEST_TAG] for key, value in labels),
@@ -109,11 +109,11 @@ def _name(path: Path, descriptor: Descriptor) -> str:
     return dag_id(descriptor.info.labels.get("task_name") or descriptor.info.task_name or by_place)
 
 
-def _options(work: Import, instance_type: Any) -> dict[str, Any]:
-    descriptor = work.descriptor
-    if work.backend == "kubernetes":
-        return machines.pod_options(work, descriptor.hardware, descriptor.env, instance_type)
-    if work.backend == "local":
+def _options(state: DescriptorState, instance_type: Any) -> dict[str, Any]:
+    descriptor = state.descriptor
+    if state.backend == "kubernetes":
+        return machines.pod_options(state, descriptor.hardware, descriptor.env, instance_type)
+    if state.backend == "local":
         return {}
     return {
         "instance_type": instance_type,
@@ -122,54 +122,54 @@ def _options(work: Import, instance_type: Any) -> dict[str, Any]:
     }
 
 
-def _server(work: Import, clients_type: Any) -> dict[str, Any] | None:
-    server = work.descriptor.server
+def _server(state: DescriptorState, clients_type: Any) -> dict[str, Any] | None:
+    server = state.descriptor.server
     if server is None:
         return None
-    if work.descriptor.hardware.strategy != "inference":
-        work.warnings.append('server is not used. For it to start, set hardware.strategy = "inference".')
+    if state.descriptor.hardware.strategy != "inference":
+        state.warnings.append('server is not used. For it to start, set hardware.strategy = "inference".')
         return None
     env, kind = server.env, server.hardware.instance_type
-    machines.check_known(work, kind, "server.hardware.instance_type")
-    environment = commands.environment_of(work, env.vars)
+    machines.check_known(state, kind, "server.hardware.instance_type")
+    environment = commands.environment_of(state, env.vars)
     parts = {
-        "command": commands.server_command(work, env, environment),
+        "command": commands.server_command(state, env, environment),
         "ports": env.ports,
         "image_uri": env.docker_image,
         "environment": environment,
-        "downloads": data.downloads_of(work, server.models, "server.models", "model"),
+        "downloads": data.downloads_of(state, server.models, "server.models", "model"),
         "readiness_probe": env.readiness_probe and env.readiness_probe.model_dump(exclude_none=True),
-        "metric_definitions": _metrics(work, server.output, "server.output"),
-        "options": work.backend == "kubernetes" and machines.server_options(work, server, clients_type),
+        "metric_definitions": _metrics(state, server.output, "server.output"),
+        "options": state.backend == "kubernetes" and machines.server_options(state, server, clients_type),
     }
     return {name: part for name, part in parts.items() if part}
 
 
-def _metrics(work: Import, output: Output | None, key: str) -> dict[str, str]:
+def _metrics(state: DescriptorState, output: OutputTable | None, key: str) -> dict[str, str]:
     patterns: dict[str, str] = {}
     for number, metric in enumerate(output.metrics if output else ()):
         if metric.name in patterns:
-            work.refuse(f"{key}.metrics[{number}].name", metric.name, "Give each metric its own name.")
+            state.refuse(f"{key}.metrics[{number}].name", metric.name, "Give each metric its own name.")
         patterns[metric.name] = metric.pattern
     return patterns
 
 
-def _publishing(work: Import) -> dict[str, Any]:
-    custom = work.descriptor.custom_params
+def _publishing(state: DescriptorState) -> dict[str, Any]:
+    custom = state.descriptor.custom_params
     if custom.dashboard:
-        work.warnings.append("custom_params.dashboard is not used: no CloudWatch dashboard is made.")
+        state.warnings.append("custom_params.dashboard is not used: no CloudWatch dashboard is made.")
     # An explicit None turns it off.
-    if not work.given.get("metrics_namespace", custom.merge):
+    if not state.given.get("metrics_namespace", custom.merge):
         return {}
     # CloudWatch takes no dimension that is blank.
-    labels = {name: value for name, value in work.descriptor.info.labels.items() if value}
+    labels = {name: value for name, value in state.descriptor.info.labels.items() if value}
     return {"metrics_namespace": METRICS_NAMESPACE, "metrics_labels": labels}
 
 
-def _naming(work: Import) -> dict[str, str | None]:
+def _naming(state: DescriptorState) -> dict[str, str | None]:
     """SageMaker never frees a name, so on a schedule it can only be the start of each run's."""
-    if work.gives("job_name", "base_job_name"):
+    if state.gives("job_name", "base_job_name"):
         return {}
-    repeats = work.given.get("schedule", work.descriptor.info.scheduling) not in (None, SINGLE_RUN)
-    argument = "job_name" if work.backend == "sagemaker" and not repeats else "base_job_name"
-    return {argument: work.descriptor.custom_params.sagemaker_job_name or None}
+    repeats = state.given.get("schedule", state.descriptor.info.scheduling) not in (None, SINGLE_RUN)
+    argument = "job_name" if state.backend == "sagemaker" and not repeats else "base_job_name"
+    return {argument: state.descriptor.custom_params.sagemaker_job_name or None}

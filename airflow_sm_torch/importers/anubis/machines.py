@@ -9,12 +9,12 @@ from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.importers.anubis.schema import (
     ANY_MACHINE,
     ONE_PER_GPU,
-    Distributed,
-    Env,
-    Machine,
-    Server,
+    DistributedTable,
+    EnvTable,
+    MachineTable,
+    ServerTable,
 )
-from airflow_sm_torch.importers.anubis.work import Import
+from airflow_sm_torch.importers.anubis.translation_state import DescriptorState
 from airflow_sm_torch.job.errors import suggest
 from airflow_sm_torch.runtime.setup.instances import HARDWARE, Hardware, ec2_name
 
@@ -23,43 +23,43 @@ _SMALLEST_ON_SAGEMAKER = "ml.t3.medium"
 _PLAIN_SHARED_MEMORY_GIB = 64 / 1024
 
 
-def instance_type_of(work: Import) -> Any:
-    given = work.given.get("instance_type")
+def instance_type_of(state: DescriptorState) -> Any:
+    given = state.given.get("instance_type")
     if given is not None:
         return given
-    kind = work.descriptor.hardware.instance_type
-    check_known(work, kind, "hardware.instance_type")
-    if work.backend == "sagemaker" and re.fullmatch(r"t\w+\.(nano|micro|small)", kind):
-        work.warnings.append(
+    kind = state.descriptor.hardware.instance_type
+    check_known(state, kind, "hardware.instance_type")
+    if state.backend == "sagemaker" and re.fullmatch(r"t\w+\.(nano|micro|small)", kind):
+        state.warnings.append(
             f"hardware.instance_type is {kind!r}, which SageMaker lacks. {_SMALLEST_ON_SAGEMAKER} is used."
         )
         return _SMALLEST_ON_SAGEMAKER
     # The same machine, as a node of EKS.
-    return ec2_name(kind) if work.descriptor.is_for_sagemaker else kind
+    return ec2_name(kind) if state.descriptor.is_for_sagemaker else kind
 
 
-def check_known(work: Import, kind: str, key: str) -> None:
+def check_known(state: DescriptorState, kind: str, key: str) -> None:
     """Only Kubernetes is told the number of GPUs; on SageMaker, the nodes count their own."""
     name = ec2_name(kind)
-    is_counted = work.backend == "sagemaker" or work.gives("gpus")
+    is_counted = state.backend == "sagemaker" or state.gives("gpus")
     if name.startswith(("g", "p")) and name not in HARDWARE and not is_counted:
-        work.refuse(key, kind, f"Its GPUs are not known. {suggest(name, HARDWARE)} Or set the option gpus.")
+        state.refuse(key, kind, f"Its GPUs are not known. {suggest(name, HARDWARE)} Or set the option gpus.")
 
 
-def sizes(work: Import, instance_type: Any, launcher: str) -> dict[str, int | None]:
-    hardware = work.descriptor.hardware
-    distributed = hardware.distributed or Distributed()
-    processes, gpus = distributed.processes_per_instance, _gpus(work, instance_type)
-    if processes == ONE_PER_GPU and gpus == 0 and not work.gives("processes_per_instance"):
+def sizes(state: DescriptorState, instance_type: Any, launcher: str) -> dict[str, int | None]:
+    hardware = state.descriptor.hardware
+    distributed = hardware.distributed or DistributedTable()
+    processes, gpus = distributed.processes_per_instance, _gpus(state, instance_type)
+    if processes == ONE_PER_GPU and gpus == 0 and not state.gives("processes_per_instance"):
         fix = f"{instance_type} has no GPU. Give a number, or another instance type."
-        work.refuse("hardware.distributed.processes_per_instance", processes, fix)
+        state.refuse("hardware.distributed.processes_per_instance", processes, fix)
     if hardware.strategy != "horovod":
         if hardware.distributed:
-            work.warnings.append(f"hardware.distributed is not used: {hardware.strategy} runs one instance.")
+            state.warnings.append(f"hardware.distributed is not used: {hardware.strategy} runs one instance.")
         return {}
     # An mpirun of the user's own finds a slot for each GPU.
     if processes == ONE_PER_GPU or (processes is None and launcher == "mpi_script"):
-        processes = None if work.backend == "local" else gpus or None
+        processes = None if state.backend == "local" else gpus or None
     elif processes is None:
         processes = 1
     return {
@@ -68,19 +68,21 @@ def sizes(work: Import, instance_type: Any, launcher: str) -> dict[str, int | No
     }
 
 
-def _gpus(work: Import, instance_type: Any) -> int | None:
+def _gpus(state: DescriptorState, instance_type: Any) -> int | None:
     """None if only the nodes can tell."""
-    if work.gives("gpus"):
-        return gpus if isinstance(gpus := work.given["gpus"], int) else None
+    if state.gives("gpus"):
+        return gpus if isinstance(gpus := state.given["gpus"], int) else None
     if not (isinstance(instance_type, str) and re.fullmatch(r"[\w-]+(\.[\w-]+)+", instance_type)):
         return None
     name = ec2_name(instance_type)
     return HARDWARE[name].gpus if name in HARDWARE else None if name.startswith(("g", "p")) else 0
 
 
-def pod_options(work: Import, machine: Machine, env: Env, instance_type: Any) -> dict[str, Any]:
+def pod_options(
+    state: DescriptorState, machine: MachineTable, env: EnvTable, instance_type: Any
+) -> dict[str, Any]:
     """For the benchmark's pods, or the server's. Each one that is set replaces the connection's default."""
-    zoned = machine if machine.availability_zone or machine.aws_zone_id else work.descriptor.hardware
+    zoned = machine if machine.availability_zone or machine.aws_zone_id else state.descriptor.hardware
     selector = {}
     if zoned.availability_zone:
         selector["topology.kubernetes.io/zone"] = zoned.availability_zone
@@ -97,10 +99,10 @@ def pod_options(work: Import, machine: Machine, env: Env, instance_type: Any) ->
     }
 
 
-def server_options(work: Import, server: Server, clients_type: Any) -> dict[str, Any]:
+def server_options(state: DescriptorState, server: ServerTable, clients_type: Any) -> dict[str, Any]:
     """Only those that differ, so that the caller's own options reach the server too."""
-    client = pod_options(work, work.descriptor.hardware, work.descriptor.env, clients_type)
-    own = pod_options(work, server.hardware, server.env, server.hardware.instance_type)
+    client = pod_options(state, state.descriptor.hardware, state.descriptor.env, clients_type)
+    own = pod_options(state, server.hardware, server.env, server.hardware.instance_type)
     if own["instance_type"] != client["instance_type"]:
         # The back end passes on no devices to another type.
         client["efa"] = None

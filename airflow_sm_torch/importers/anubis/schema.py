@@ -73,11 +73,11 @@ _InstanceType = Annotated[
 ]
 
 
-class Section(BaseModel):
+class TomlTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
-class Info(Section):
+class InfoTable(TomlTable):
     description: str | None = None
     task_name: str | None = None
     execution_engine: Annotated[str, _one_of("default", "aws.sagemaker")] = "default"
@@ -85,13 +85,13 @@ class Info(Section):
     labels: dict[_Label, Annotated[str, matching(f"|{_LABEL}", _LABEL_FIX)]] = {}
 
 
-class Machine(Section):
+class MachineTable(TomlTable):
     instance_type: _InstanceType
     availability_zone: _Label | None = None
     aws_zone_id: _Label | None = None
 
 
-class Distributed(Section):
+class DistributedTable(TomlTable):
     num_instances: Annotated[int, Field(ge=2)] = 2
     processes_per_instance: Annotated[
         Literal["gpus"]
@@ -102,54 +102,54 @@ class Distributed(Section):
     ] = None
 
 
-class Hardware(Machine):
+class HardwareTable(MachineTable):
     strategy: Annotated[str, _one_of("single_node", "horovod", "inference", client_server="inference")] = (
         "single_node"
     )
-    distributed: Distributed | None = None
+    distributed: DistributedTable | None = None
 
 
-class Env(Section):
+class EnvTable(TomlTable):
     docker_image: Annotated[str, matching(r"[!-~]+", 'Give an image such as "python:3.12", with no blank.')]
     privileged: bool = False
     extended_shm: bool = True
     vars: dict[VariableName, _Text] = {}
 
 
-class Script(Section):
+class ScriptTable(TomlTable):
     script: Annotated[_Text, matching(r".+\.tar", "Give a tar archive, whose name ends in .tar.")]
 
 
-class Ml(Section):
+class MlTable(TomlTable):
     benchmark_code: _Text = ""
     args: _Text = ""
     framework: Annotated[str, _one_of("", "tensorflow", "mxnet", "pytorch")] = ""
     framework_version: str = ""
-    script: Script | None = None
+    script: ScriptTable | None = None
 
 
-class Source(Section):
+class SourceTable(TomlTable):
     src: _Filled
     path: _Filled
     id: ChannelName | None = None
     md5: Annotated[str, matching(r"[0-9a-fA-F]{32}", "Give the 32 hex digits of md5sum.")] | None = None
 
 
-class Data(Section):
-    sources: list[Source]
+class DataTable(TomlTable):
+    sources: list[SourceTable]
 
 
-class Metric(Section):
+class MetricTable(TomlTable):
     name: _Filled
     units: str
     pattern: Annotated[_Filled, AfterValidator(_with_group)]
 
 
-class Output(Section):
-    metrics: list[Metric]
+class OutputTable(TomlTable):
+    metrics: list[MetricTable]
 
 
-class CustomParams(Section):
+class CustomParamsTable(TomlTable):
     python_version: str | None = None
     sagemaker_job_name: str | None = None
     merge: bool = False
@@ -162,7 +162,7 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
-class Probe(Section):
+class ProbeTable(TomlTable):
     path: _Filled
     scheme: Annotated[str, _one_of("http", "https"), BeforeValidator(_lower)] | None = None
     port: _Port | None = None
@@ -173,30 +173,30 @@ class Probe(Section):
     failure_threshold: _Count | None = None
 
 
-class ServerEnv(Env):
+class ServerEnvTable(EnvTable):
     ports: Annotated[list[_Port], Field(min_length=1)]
     start_command: _Text
     start_command_args: _Text = ""
-    readiness_probe: Probe | None = None
+    readiness_probe: ProbeTable | None = None
 
 
-class Server(Section):
-    hardware: Machine
-    env: ServerEnv
-    models: list[Source] = []
-    output: Output | None = None
+class ServerTable(TomlTable):
+    hardware: MachineTable
+    env: ServerEnvTable
+    models: list[SourceTable] = []
+    output: OutputTable | None = None
 
 
-class Descriptor(Section):
+class Descriptor(TomlTable):
     spec_version: str | None = None
-    info: Info
-    hardware: Hardware
-    env: Env
-    ml: Ml = Field(default_factory=Ml)
-    data: Data | None = None
-    output: Output | None = None
-    custom_params: CustomParams = Field(default_factory=CustomParams)
-    server: Server | None = None
+    info: InfoTable
+    hardware: HardwareTable
+    env: EnvTable
+    ml: MlTable = Field(default_factory=MlTable)
+    data: DataTable | None = None
+    output: OutputTable | None = None
+    custom_params: CustomParamsTable = Field(default_factory=CustomParamsTable)
+    server: ServerTable | None = None
 
     @property
     def is_for_sagemaker(self) -> bool:

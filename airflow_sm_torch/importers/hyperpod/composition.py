@@ -11,7 +11,7 @@ from pathlib import Path
 
 from airflow_sm_torch.importers.hyperpod import default_keys
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, load, overlaid
-from airflow_sm_torch.importers.hyperpod.engine import asked_engine, usual_engine
+from airflow_sm_torch.importers.hyperpod.engine import asked_engine, default_engine
 from airflow_sm_torch.importers.hyperpod.families import ENGINES
 from airflow_sm_torch.importers.hyperpod.overrides import Override, apply, read_overrides
 from airflow_sm_torch.importers.imported import refusal
@@ -88,7 +88,7 @@ def compose(
     asked = asked_engine(backend, overrides, picks, cluster, root, chosen.get("cluster"), problems)
     if problems:
         raise composed.refusal(problems)
-    composed.backend = asked or usual_engine(overlaid(root, groups), overrides)
+    composed.backend = asked or default_engine(overlaid(root, groups), overrides)
     group = _GROUPS.get(composed.backend, "")
     name = picks.get("cluster") or group
     if folder and cluster is None and (folder / "cluster" / f"{name}.yaml").is_file():
@@ -96,7 +96,7 @@ def compose(
 
     composed.tree = _merged(composed, root, defaults, chosen, groups, folder)
     kind = ENGINES.get(name or str(root.get("cluster_type")), composed.backend)
-    composed.tree = copy.deepcopy(default_keys.completed(composed.tree, kind))
+    composed.tree = copy.deepcopy(default_keys.with_default_keys(composed.tree, kind))
     for override in overrides:
         with noting(problems):
             apply(composed.tree, override)

@@ -43,7 +43,7 @@ _CLUSTERS: dict[str, Tree] = {
 }
 
 
-def completed(tree: Tree, engine: str) -> Tree:
+def with_default_keys(tree: Tree, engine: str) -> Tree:
     cluster = _CLUSTERS.get(engine, {})
     if tree.get("training_cfg"):
         cluster = {"cluster_type": None, "instance_type": None, "cluster_config": cluster}

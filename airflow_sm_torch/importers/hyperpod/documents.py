@@ -21,7 +21,9 @@ MOST_CHARACTERS = 2_000_000
 # OmegaConf's grammar is slow. The public recipes have under 5,000.
 MOST_INTERPOLATED_CHARACTERS = 20_000
 _MOST_BRACKETS = 64
-TOO_INTRICATE = f"A value with interpolations may open {_MOST_BRACKETS} brackets. Split it over several keys."
+TOO_MANY_BRACKETS = (
+    f"A value with interpolations may open {_MOST_BRACKETS} brackets. Split it over several keys."
+)
 # YAML reads 4:00:00 as 14400, which as a time limit would be minutes.
 _BARE_TIME = re.compile(r"((?:^|[{,]) {0,64}time_limit: +)(\d+(?::\d\d){1,2})(?=[\s,}]|$)", re.MULTILINE)
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
@@ -42,7 +44,7 @@ def as_yaml(tree: Tree) -> str:
     return str(yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 
 
-def is_too_intricate(text: str) -> bool:
+def has_too_many_brackets(text: str) -> bool:
     """The grammar's time grows with the square of the nesting."""
     return "${" in text and text.count("{") + text.count("[") > _MOST_BRACKETS
 
@@ -60,14 +62,14 @@ def load(path: Path) -> Tree:
             fix += " Write plain spaces there, not tabs or no-break spaces."
     except OmegaConfBaseException as error:
         fix = f"Correct {error.full_key or 'its keys'}: {str(error).splitlines()[0]}."
-    except _RefusedError as error:
+    except _InvalidYamlError as error:
         fix = str(error)
     except (yaml.YAMLError, ValueError, LookupError) as error:
         fix = f"Correct the YAML: {str(error).splitlines()[0]}."
     raise unreadable(path, fix)
 
 
-class _RefusedError(Exception):
+class _InvalidYamlError(Exception):
     pass
 
 
@@ -88,12 +90,12 @@ def _check_limits(text: str) -> None:
         if not opened and not isinstance(event, yaml.MappingStartEvent):
             break
         if getattr(event, "tag", None) not in (None, *_PLAIN_TAGS):
-            raise _RefusedError(f"{where} is the tag {event.tag}. Write a plain value.")
+            raise _InvalidYamlError(f"{where} is the tag {event.tag}. Write a plain value.")
         if isinstance(event, yaml.AliasEvent):
             added, height = anchored.get(event.anchor, ((1, 0, 0), 0))
         elif isinstance(event, yaml.ScalarEvent):
-            if is_too_intricate(event.value):
-                raise _RefusedError(f"{where}: {TOO_INTRICATE}")
+            if has_too_many_brackets(event.value):
+                raise _InvalidYamlError(f"{where}: {TOO_MANY_BRACKETS}")
             size = len(event.value)
             added, height = anchored[event.anchor] = (1, size, size * ("${" in event.value)), 0
         else:
@@ -109,12 +111,12 @@ def _check_limits(text: str) -> None:
             (totals[2], MOST_INTERPOLATED_CHARACTERS, "characters in values with interpolations"),
         ):
             if amount > limit:
-                raise _RefusedError(
+                raise _InvalidYamlError(
                     f"{where} it passes the limit of {limit:,} {what}, with aliases expanded. "
                     "Move its data to an input."
                 )
     if not totals[0]:
-        raise _RefusedError("It holds no map of keys. Give a recipe, or a config for one.")
+        raise _InvalidYamlError("It holds no map of keys. Give a recipe, or a config for one.")
 
 
 def overlaid(below: Any, above: Any) -> Any:

@@ -46,7 +46,7 @@ def asked_engine(
     return engine
 
 
-def usual_engine(tree: Tree, overrides: list[Override]) -> str:
+def default_engine(tree: Tree, overrides: list[Override]) -> str:
     tree = copy.deepcopy(tree)
     for override in overrides:
         # Those of the cluster must wait for its config.

@@ -43,7 +43,7 @@ class _AbsentError(_UnresolvableError):
     pass
 
 
-class _EchoError(Exception):
+class _AlreadyReportedError(Exception):
     """The value rests on one whose problem has been noted."""
 
 
@@ -75,7 +75,7 @@ class Resolver:
         if place not in self._done:
             self._done[place] = self._interpolated(place, raw)
         if place in self._failed and self._chain:
-            raise _EchoError
+            raise _AlreadyReportedError
         return self._done[place]
 
     def _interpolated(self, place: _Place, text: str) -> Any:
@@ -93,7 +93,7 @@ class Resolver:
         self._chain.append(place)
         try:
             return visitor.visit(_parsed(text))
-        except _EchoError:
+        except _AlreadyReportedError:
             pass
         except _UnresolvableError as error:
             shown = NO_VALUE if names_credential(str(place[-1])) else text
@@ -107,7 +107,7 @@ class Resolver:
 
     def _referred(self, origin: _Place, key: str, *, is_optional: bool = False) -> Any:
         if self._room < 0:
-            raise _EchoError
+            raise _AlreadyReportedError
         dots = len(key) - len(key.lstrip("."))
         if dots > len(origin):
             raise _AbsentError("It has more leading dots than there are levels above it. Remove some.")
@@ -134,11 +134,11 @@ class Resolver:
             raise _AbsentError(f"{_dotted(place)} has no value. Give it one in an override.")
         # A custom script's config may keep values of its own beside the keys that are read.
         self.variables.add(".".join(parts[: 2 if parts[:1] == ["training_cfg"] else 1]))
-        return self._paid_for(value if is_resolved else self._value(place, value))
+        return self._counted(value if is_resolved else self._value(place, value))
 
-    def _paid_for(self, value: Any, depth: int = 0) -> Any:
+    def _counted(self, value: Any, depth: int = 0) -> Any:
         if self._room < 0:
-            raise _EchoError
+            raise _AlreadyReportedError
         # A key or value costs more to write out than a character does.
         self._room -= 20 + (len(value) if isinstance(value, str) else 0)
         if self._room < 0 or depth > DEEPEST_NESTING:
@@ -149,7 +149,7 @@ class Resolver:
             )
         if isinstance(value, dict | list):
             for item in (*value, *value.values()) if isinstance(value, dict) else value:
-                self._paid_for(item, depth + 1)
+                self._counted(item, depth + 1)
         return value
 
     def _called(self, place: _Place, name: str, values: tuple[Any, ...], texts: tuple[str, ...]) -> Any:
@@ -162,7 +162,7 @@ class Resolver:
         if name == "oc.env":
             default = [repr(values[1]) if "${" in text else text for text in texts[1:]]
             # Each level of nested defaults doubles the escapes of those inside it.
-            return self._paid_for(ON_THE_NODE + ",".join([values[0], *default]) + "}")
+            return self._counted(ON_THE_NODE + ",".join([values[0], *default]) + "}")
         if name == "hydra":
             if not values[0].startswith("runtime.choices."):
                 raise _UnresolvableError("Of Hydra's own values there is only runtime.choices. Write it out.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
 from airflow_sm_torch.importers.hyperpod.documents import at
-from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import RecipeState
 from airflow_sm_torch.workspace.image.address import ecr_region
 
 MOUNTED_RECIPE = "/config/config.yaml"
@@ -25,28 +25,28 @@ _RECIPE_MOUNT = {"name": "sm-torch-files", "mountPath": MOUNTED_RECIPE, "subPath
 _RESTRICTED = {"key": "sagemaker.amazonaws.com/RestrictedNode", "operator": "Equal", "value": "Worker"}
 
 
-def shape_pods(sheet: Worksheet) -> None:
+def shape_pods(state: RecipeState) -> None:
     # The launcher asks STS and its own profile for these. Reading a file makes no call.
-    if region := ecr_region(sheet.arguments.get("image_uri")):
-        sheet.default_variables(AWS_REGION=region)
-    for name in sorted({"X_AMZ_SOURCE_ACCOUNT", "AWS_REGION"} - sheet.arguments["environment"].keys()):
-        sheet.warnings.append(f"The image expects {name}. Add the override +env_vars.{name}=...")
-    if sheet.family == "nova":
-        _shape_nova_pods(sheet)
+    if region := ecr_region(state.arguments.get("image_uri")):
+        state.default_variables(AWS_REGION=region)
+    for name in sorted({"X_AMZ_SOURCE_ACCOUNT", "AWS_REGION"} - state.arguments["environment"].keys()):
+        state.warnings.append(f"The image expects {name}. Add the override +env_vars.{name}=...")
+    if state.family == "nova":
+        _shape_nova_pods(state)
     else:
-        sheet.default_variables(CONFIG_FILE_PATH=EVALUATION_RECIPE)
-        sheet.options["volumes"] = sheet.options["volumes"] or {"/data": "fsx-claim"}
+        state.default_variables(CONFIG_FILE_PATH=EVALUATION_RECIPE)
+        state.options["volumes"] = state.options["volumes"] or {"/data": "fsx-claim"}
 
 
-def _shape_nova_pods(sheet: Worksheet) -> None:
-    sheet.options["tolerations"] = [{**_RESTRICTED, "effect": "NoSchedule"}]
-    sheet.options["node_selector"] = {"sagemaker.amazonaws.com/instance-group-type": "Restricted"}
+def _shape_nova_pods(state: RecipeState) -> None:
+    state.options["tolerations"] = [{**_RESTRICTED, "effect": "NoSchedule"}]
+    state.options["node_selector"] = {"sagemaker.amazonaws.com/instance-group-type": "Restricted"}
     folders = ("/sagemaker/fsx/main", "/sagemaker/fsx/output_artifacts")
-    sheet.options["volumes"] = {path: _on_host(path) for path in folders}
-    sheet.options["volumes"]["/tmp"] = _on_host("/opt/dlami/nvme", "Directory")
+    state.options["volumes"] = {path: _on_host(path) for path in folders}
+    state.options["volumes"]["/tmp"] = _on_host("/opt/dlami/nvme", "Directory")
     volumes, shared = {"nova-init": _on_host(_INIT), "nova-logs": _on_host(_LOGS)}, {"nova-logs": _LOGS}
     pod: dict[str, Any] = {}
-    if at(sheet.tree, "recipes.evaluation"):
+    if at(state.tree, "recipes.evaluation"):
         # For the evaluation's calls to Lambda.
         pod = {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
         volumes["nova-ca"], shared["nova-ca"] = _on_host(_AUTHORITY, "File"), _AUTHORITY
@@ -61,7 +61,7 @@ def _shape_nova_pods(sheet: Worksheet) -> None:
             "volumeMounts": mounts,
         }
     ]
-    environment = sheet.arguments["environment"]
+    environment = state.arguments["environment"]
     if account := _PUBLISHERS.get(region := environment.get("AWS_REGION", "")):
         names = environment.keys() & {"AWS_REGION", "INSTANCE_TYPE", "X_AMZ_SOURCE_ACCOUNT"}
         init = {
@@ -72,8 +72,8 @@ def _shape_nova_pods(sheet: Worksheet) -> None:
         }
         pod["initContainers"] = [init]
     else:
-        sheet.warnings.append(f"Nova's init container is left out: it exists in {', '.join(_PUBLISHERS)}.")
-    sheet.option("pod_override", sheet.cluster, {"spec": pod})
+        state.warnings.append(f"Nova's init container is left out: it exists in {', '.join(_PUBLISHERS)}.")
+    state.option("pod_override", state.cluster, {"spec": pod})
 
 
 def _on_host(path: str, kind: str = "DirectoryOrCreate") -> dict[str, Any]:

@@ -17,9 +17,9 @@ from omegaconf.grammar_visitor import GrammarVisitor
 from airflow_sm_torch.importers.hyperpod.documents import (
     MISSING,
     MOST_INTERPOLATED_CHARACTERS,
-    TOO_INTRICATE,
+    TOO_MANY_BRACKETS,
     Tree,
-    is_too_intricate,
+    has_too_many_brackets,
     overlaid,
     slot,
 )
@@ -87,8 +87,8 @@ def read_overrides(given: object, problems: list[Problem]) -> list[Override]:
 def _parsed(override: Override, text: str) -> Any:
     if len(text) > MOST_INTERPOLATED_CHARACTERS:
         raise override.refusal(f"The limit is {MOST_INTERPOLATED_CHARACTERS:,} characters. Use an input.")
-    if is_too_intricate(text):
-        raise override.refusal(TOO_INTRICATE)
+    if has_too_many_brackets(text):
+        raise override.refusal(TOO_MANY_BRACKETS)
     if not text.strip():
         return ""
     try:
@@ -107,8 +107,8 @@ def _plain(override: Override, value: object, depth: int = 0) -> Any:
         return {key: _plain(override, item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(override, item, depth + 1) for item in value]
-    if isinstance(value, str) and is_too_intricate(value):
-        raise override.refusal(TOO_INTRICATE)
+    if isinstance(value, str) and has_too_many_brackets(value):
+        raise override.refusal(TOO_MANY_BRACKETS)
     if isinstance(value, str | os.PathLike | date):
         return str(value)
     if value is None or type(value) in (int, float, bool):

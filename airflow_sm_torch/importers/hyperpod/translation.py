@@ -14,7 +14,7 @@ from airflow_sm_torch.importers.hyperpod.families import family_of
 from airflow_sm_torch.importers.hyperpod.interpolation import Resolver
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, without_credentials
 from airflow_sm_torch.importers.hyperpod.sizes import read_sizes
-from airflow_sm_torch.importers.hyperpod.translation_state import Worksheet
+from airflow_sm_torch.importers.hyperpod.translation_state import RecipeState
 from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.runtime.setup.instances import ec2_name
@@ -36,29 +36,29 @@ def translate(composed: Composed, fallbacks: Fallbacks, overrule: bool) -> Impor
     family = family_of(tree)
     if problems := [*resolver.problems, *filter(None, [family.refusal(tree, backend)])]:
         raise composed.refusal(problems)
-    sheet = Worksheet(tree, backend, family, composed.choices.get("recipes") or composed.path.stem)
-    sheet.ignore("recipes", "cluster_type", "cluster.cluster_type", "debug", "training_config")
-    sheet.ignore("base_results_dir", *resolver.variables - {"cluster", "git", "training_cfg"})
-    sheet.problems += _unfilled(tree[sheet.stage], sheet.stage)
-    _read_basics(sheet, fallbacks, overrule)
-    read_sizes(sheet)
-    _read_launch(sheet, composed)
-    if sheet.problems:
-        raise composed.refusal(dict(zip(map(str, sheet.problems), sheet.problems, strict=True)).values())
-    unread = [key for name, value in tree.items() for key in sheet.unread(value, str(name))]
+    state = RecipeState(tree, backend, family, composed.choices.get("recipes") or composed.path.stem)
+    state.ignore("recipes", "cluster_type", "cluster.cluster_type", "debug", "training_config")
+    state.ignore("base_results_dir", *resolver.variables - {"cluster", "git", "training_cfg"})
+    state.problems += _unfilled(tree[state.stage], state.stage)
+    _read_basics(state, fallbacks, overrule)
+    read_sizes(state)
+    _read_launch(state, composed)
+    if state.problems:
+        raise composed.refusal(dict(zip(map(str, state.problems), state.problems, strict=True)).values())
+    unread = [key for name, value in tree.items() for key in state.unread(value, str(name))]
     if backend == "local":
         unread = [key for key in unread if not key.startswith("cluster.")]
-    sheet.warnings += [
-        f"{key} has no counterpart on {backend}, and is ignored.{sheet.slip(key)}" for key in unread
+    state.warnings += [
+        f"{key} has no counterpart on {backend}, and is ignored.{state.spelling_hint(key)}" for key in unread
     ]
-    name = sheet.text(f"{sheet.stage}.run.name") or composed.path.stem
+    name = state.text(f"{state.stage}.run.name") or composed.path.stem
     files = [composed.path, *composed.files.values(), *filter(None, [composed.root_file])]
     return Imported(
         composed.path,
         dag_id(name),
-        without_secret_files(placed(backend, sheet.arguments, sheet.options, fallbacks), files),
-        sheet.origins,
-        tuple(sheet.warnings),
+        without_secret_files(placed(backend, state.arguments, state.options, fallbacks), files),
+        state.origins,
+        tuple(state.warnings),
         description=title if isinstance(title := at(tree, "recipes.display_name"), str) else None,
     )
 
@@ -87,82 +87,82 @@ def _unfilled(value: Any, key: str) -> Iterator[Problem]:
         yield Problem(key, MISSING, f"It must be filled in. Add the override {key}=...")
 
 
-def _read_basics(sheet: Worksheet, fallbacks: Fallbacks, overrule: bool) -> None:
-    is_sagemaker = sheet.backend == "sagemaker"
+def _read_basics(state: RecipeState, fallbacks: Fallbacks, overrule: bool) -> None:
+    is_sagemaker = state.backend == "sagemaker"
     places = {
         "image_uri": [f"{sagemaker.ESTIMATOR}.image_uri"] * is_sagemaker + ["container"],
         "instance_type": ["instance_type", "cluster.instance_type"],
         "role": [f"{sagemaker.ESTIMATOR}.role"] * is_sagemaker,
         "output_path": ["cluster.sm_jobs_config.output_path"] * is_sagemaker,
     }
-    if sheet.backend == "slurm" and str(sheet.tree["base_results_dir"]).startswith("/"):
+    if state.backend == "slurm" and str(state.tree["base_results_dir"]).startswith("/"):
         places["output_path"] = ["base_results_dir"]
     for name, keys in places.items():
-        key, given = sheet.first(*keys) if keys else "", getattr(fallbacks, name)
-        value = (None if (overrule and given) or not key else sheet.text(key)) or given
+        key, given = state.first(*keys) if keys else "", getattr(fallbacks, name)
+        value = (None if (overrule and given) or not key else state.text(key)) or given
         if name == "instance_type" and value:
             value = value.lower()
-        (sheet.option if name in ("role", "instance_type") else sheet.argument)(name, key, value)
-    if sheet.backend == "local":
-        sheet.arguments.pop("image_uri", None)
-    fitting = sheet.texts("recipes.instance_types")
-    if sheet.instance_type and fitting and sheet.instance_type not in map(ec2_name, fitting):
-        sheet.warnings.append(f"The recipe is made for {', '.join(fitting)}, not {sheet.instance_type}.")
+        (state.option if name in ("role", "instance_type") else state.argument)(name, key, value)
+    if state.backend == "local":
+        state.arguments.pop("image_uri", None)
+    fitting = state.texts("recipes.instance_types")
+    if state.instance_type and fitting and state.instance_type not in map(ec2_name, fitting):
+        state.warnings.append(f"The recipe is made for {', '.join(fitting)}, not {state.instance_type}.")
 
-    run = f"{sheet.stage}.run"
-    for key in run, "git", "cluster", sheet.cluster:
-        sheet.section(key)
-    sheet.argument("base_job_name", f"{run}.name", sheet.text(f"{run}.name"))
-    sheet.argument("max_run", f"{run}.time_limit", _seconds(sheet, f"{run}.time_limit"))
-    sheet.argument("environment", "env_vars", sheet.pairs("env_vars"))
-    sheet.argument("plan_only", "dry_run", sheet.flag("dry_run") or None)
-    if not sheet.tree.get("launch_json"):
-        sheet.ignore("launch_json")
+    run = f"{state.stage}.run"
+    for key in run, "git", "cluster", state.cluster:
+        state.section(key)
+    state.argument("base_job_name", f"{run}.name", state.text(f"{run}.name"))
+    state.argument("max_run", f"{run}.time_limit", _seconds(state, f"{run}.time_limit"))
+    state.argument("environment", "env_vars", state.pairs("env_vars"))
+    state.argument("plan_only", "dry_run", state.flag("dry_run") or None)
+    if not state.tree.get("launch_json"):
+        state.ignore("launch_json")
 
 
-def _seconds(sheet: Worksheet, key: str) -> int | None:
-    text = sheet.text(key)
+def _seconds(state: RecipeState, key: str) -> int | None:
+    text = state.text(key)
     seconds = seconds_of(text or "")
     if text and not seconds:
-        sheet.refuse(key, 'Give minutes, "hours:minutes:seconds" or "days-hours:minutes:seconds".')
+        state.refuse(key, 'Give minutes, "hours:minutes:seconds" or "days-hours:minutes:seconds".')
     return seconds
 
 
-def _read_launch(sheet: Worksheet, composed: Composed) -> None:
-    backend, family = sheet.backend, sheet.family
+def _read_launch(state: RecipeState, composed: Composed) -> None:
+    backend, family = state.backend, state.family
     is_in_image = family in ("nova", "evaluation") or (backend == "sagemaker" and family in ("llmft", "verl"))
     if is_in_image:
-        sheet.ignore("git.use_default", "git.entry_module", "git.update_adapter")
-        sheet.arguments["launcher"] = "image"
+        state.ignore("git.use_default", "git.entry_module", "git.update_adapter")
+        state.arguments["launcher"] = "image"
     else:
-        programs.read_program(sheet, (composed.root_file or composed.path).parent)
+        programs.read_program(state, (composed.root_file or composed.path).parent)
     if engine := {"sagemaker": sagemaker, "slurm": slurm, "kubernetes": kubernetes}.get(backend):
-        engine.read_cluster(sheet)
+        engine.read_cluster(state)
     if is_in_image and backend == "kubernetes":
-        nova.shape_pods(sheet)
-    elif backend in ("slurm", "kubernetes") and sheet.options.get("gpus", sheet.hardware.gpus):
-        is_alone = sheet.arguments["instance_count"] == 1
-        sheet.default_variables(**({} if is_alone or family == "checkpointless" else _MULTI_NODE))
-    if not sheet.is_custom:
-        _ship_recipe(sheet)
-    if sheet.arguments.get("macros"):
-        sheet.arguments["environment"] = without_macros(sheet.arguments["environment"])
+        nova.shape_pods(state)
+    elif backend in ("slurm", "kubernetes") and state.options.get("gpus", state.hardware.gpus):
+        is_alone = state.arguments["instance_count"] == 1
+        state.default_variables(**({} if is_alone or family == "checkpointless" else _MULTI_NODE))
+    if not state.is_custom:
+        _ship_recipe(state)
+    if state.arguments.get("macros"):
+        state.arguments["environment"] = without_macros(state.arguments["environment"])
 
 
-def _ship_recipe(sheet: Worksheet) -> None:
-    if sheet.arguments.get("launcher") != "image":
+def _ship_recipe(state: RecipeState) -> None:
+    if state.arguments.get("launcher") != "image":
         place = programs.RECIPE_FILE
-    elif sheet.backend == "sagemaker":
+    elif state.backend == "sagemaker":
         place = sagemaker.RECIPE_FILE
     else:
-        place = nova.EVALUATION_RECIPE if sheet.family == "evaluation" else nova.MOUNTED_RECIPE
-    recipe = sheet.tree["recipes"]
-    if sheet.arguments.get("launcher") == "ray":
-        recipe = sheet.section("recipes.training_config")
-    if sheet.family in ("llmft", "verl") and not sheet.section("recipes.training_config"):
-        sheet.problems.append(Problem("recipes.training_config", NO_VALUE, "This family needs it. Add it."))
-    text = as_yaml(without_credentials(recipe, sheet.tree, sheet.arguments["environment"]))
-    sheet.argument("files", "recipes", {place: text})
+        place = nova.EVALUATION_RECIPE if state.family == "evaluation" else nova.MOUNTED_RECIPE
+    recipe = state.tree["recipes"]
+    if state.arguments.get("launcher") == "ray":
+        recipe = state.section("recipes.training_config")
+    if state.family in ("llmft", "verl") and not state.section("recipes.training_config"):
+        state.problems.append(Problem("recipes.training_config", NO_VALUE, "This family needs it. Add it."))
+    text = as_yaml(without_credentials(recipe, state.tree, state.arguments["environment"]))
+    state.argument("files", "recipes", {place: text})
 
 
 def without_macros(environment: dict[str, Any]) -> dict[str, Any]:

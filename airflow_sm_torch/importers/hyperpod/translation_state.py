@@ -22,7 +22,7 @@ from airflow_sm_torch.runtime.setup.instances import HARDWARE, Hardware, ec2_nam
 _adapter = functools.cache(TypeAdapter)
 
 
-class Worksheet:
+class RecipeState:
     """Reading a key checks its type and ticks it off, so that those with no counterpart can be named."""
 
     def __init__(self, tree: Tree, backend: str, family: Family, choice: str) -> None:
@@ -39,11 +39,11 @@ class Worksheet:
         self.origins: dict[str, str] = {}
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
-        self._ticked: set[str] = set()
+        self._used_keys: set[str] = set()
 
     def read(self, key: str, kind: Any = Any, fix: str = "") -> Any:
         """None if the key is blank, or has a problem."""
-        self._ticked.add(key)
+        self._used_keys.add(key)
         value = at(self.tree, key)
         if isinstance(value, list):
             value = [item for item in value if item is not None]
@@ -87,11 +87,11 @@ class Worksheet:
 
     def first(self, *keys: str) -> str:
         """The first of the keys that has a value, else the first. It stands for all."""
-        self._ticked.update(keys)
+        self._used_keys.update(keys)
         return next((key for key in keys if not _is_blank(at(self.tree, key))), keys[0])
 
     def ignore(self, *keys: str) -> None:
-        self._ticked.update(keys)
+        self._used_keys.update(keys)
 
     def refuse(self, key: str, fix: str) -> None:
         value = at(self.tree, key)
@@ -126,7 +126,7 @@ class Worksheet:
         return HARDWARE.get(self.instance_type, Hardware())
 
     def unread(self, value: Any, key: str) -> Iterator[str]:
-        if key in self._ticked or _is_blank(value):
+        if key in self._used_keys or _is_blank(value):
             return
         if isinstance(value, dict):
             for name, item in value.items():
@@ -134,10 +134,10 @@ class Worksheet:
         else:
             yield key
 
-    def slip(self, key: str) -> str:
+    def spelling_hint(self, key: str) -> str:
         """A question to end a warning with, if a key beside this one has nearly its name."""
         section, _, name = key.rpartition(".")
-        beside = [each.rpartition(".")[2] for each in self._ticked if each.rpartition(".")[0] == section]
+        beside = [each.rpartition(".")[2] for each in self._used_keys if each.rpartition(".")[0] == section]
         near = difflib.get_close_matches(name.lower(), sorted(beside), n=1, cutoff=0.8)
         return f" Did you mean {near[0]!r}?" if near else ""
 

@@ -17,7 +17,7 @@ from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, pla
 from airflow_sm_torch.importers.torchx.component import KEYS, read_component
 from airflow_sm_torch.importers.torchx.schedulers import SCHEDULERS
 from airflow_sm_torch.importers.torchx.settings import (
-    Section,
+    ConfigSection,
     Sections,
     find_configs,
     read_sections,
@@ -51,7 +51,7 @@ def import_torchx(
     folder = config.parent if config and config.parent != Path.home() else folder
     script = component.get("script")
     path = config or (resolved(str(script), folder) if script else next(iter(files), folder))
-    run = Section("cli:run", files, {"workspace": workspace})
+    run = ConfigSection("cli:run", files, {"workspace": workspace})
     configured = run.get("scheduler")
     key, named = ("backend", fallbacks.backend) if fallbacks.backend else (run.key("scheduler"), configured)
     scheduler = _scheduler(path, key, named, files if config else {})
@@ -64,7 +64,10 @@ def import_torchx(
     # Given outright, one replaces the other.
     either = {"script": "None", "m": "None"} if script or component.get("m") else {}
     explicit = {**either, **{key: value for key, value in component.items() if value is not None}}
-    ddp, engine = Section(f"component:{_COMPONENT}", files, explicit), Section(scheduler, files, cfg)
+    ddp, engine = (
+        ConfigSection(f"component:{_COMPONENT}", files, explicit),
+        ConfigSection(scheduler, files, cfg),
+    )
     job = read_component(ddp)
     arguments, options = read(engine, job, folder)
     if job.mounts and backend != "kubernetes":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from airflow_sm_torch.importers.torchx.resources import Resource, named_resource, shape
 from airflow_sm_torch.importers.torchx.settings import (
-    Section,
+    ConfigSection,
     boolean,
     component_dict,
     items,
@@ -52,7 +52,7 @@ class Component(NamedTuple):
     mounts: list[Mount]
 
 
-def read_component(section: Section) -> Component:
+def read_component(section: ConfigSection) -> Component:
     script, module = section.get("script"), section.get("m")
     if script and module:
         section.refuse("m", "Give it or script, not both.")
@@ -81,7 +81,7 @@ def read_component(section: Section) -> Component:
     )
 
 
-def _mounts(section: Section) -> list[Mount]:
+def _mounts(section: ConfigSection) -> list[Mount]:
     found: list[dict[str, str]] = []
     for item in section.get("mounts", items) or ():
         key, _, value = item.partition("=")

@@ -12,13 +12,13 @@ from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.backends.slurm.times import seconds_of
 from airflow_sm_torch.importers.torchx.component import Component, Mount
 from airflow_sm_torch.importers.torchx.resources import Resource
-from airflow_sm_torch.importers.torchx.settings import Section, items, scheduler_dict, whole_number
+from airflow_sm_torch.importers.torchx.settings import ConfigSection, items, scheduler_dict, whole_number
 from airflow_sm_torch.runtime.setup.instances import ec2_name
 from airflow_sm_torch.workspace.sources import resolved
 
 Values = dict[str, Any]
 # Gives the job's arguments and its options. Relative paths start at the folder.
-Reader = Callable[[Section, Component, Path], tuple[Values, Values]]
+Reader = Callable[[ConfigSection, Component, Path], tuple[Values, Values]]
 
 _SAGEMAKER_ARGUMENTS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("instance_count", "max_run"), whole_number),
@@ -31,7 +31,7 @@ _NOT_TORCHX = {"botocore_config", "request_overrides"}
 _RAY_ADDRESS = "127.0.0.1:8265"
 
 
-def _sagemaker(section: Section, component: Component, folder: Path) -> tuple[Values, Values]:
+def _sagemaker(section: ConfigSection, component: Component, folder: Path) -> tuple[Values, Values]:
     own = {key: section.get(key, parse) for key, parse in _SAGEMAKER_ARGUMENTS.items()}
     own = {key: value for key, value in own.items() if value}
     # The options' model reads numbers and booleans from text.
@@ -77,7 +77,7 @@ def _as_hyperparameters(words: list[str], configured: Values) -> tuple[list[str]
     return [], {**{key: value for key, value in configured.items() if key not in named}, **named}
 
 
-def _slurm(section: Section, component: Component, folder: Path) -> tuple[Values, Values]:
+def _slurm(section: ConfigSection, component: Component, folder: Path) -> tuple[Values, Values]:
     directives = {key: section.get(key) for key in ("comment", "mail-user", "mail-type")}
     options = {
         **{key: section.get(key) or None for key in ("partition", "constraint", "qos", "account")},
@@ -98,7 +98,7 @@ def _seconds(text: str) -> int:
     return seconds
 
 
-def _ray(section: Section, component: Component, folder: Path) -> tuple[Values, Values]:
+def _ray(section: ConfigSection, component: Component, folder: Path) -> tuple[Values, Values]:
     address, config_file = section.get("dashboard_address"), section.get("cluster_config_file")
     cluster_name, requirements = section.get("cluster_name"), section.get("requirements")
     # TorchX asks Ray for no memory, and a node offers its tasks only part of what it has.
@@ -113,7 +113,7 @@ def _ray(section: Section, component: Component, folder: Path) -> tuple[Values, 
     }, options
 
 
-def _kubernetes(section: Section, component: Component, folder: Path) -> tuple[Values, Values]:
+def _kubernetes(section: ConfigSection, component: Component, folder: Path) -> tuple[Values, Values]:
     resource, queue = component.resource, section.get("queue")
     if resource.instance_type and resource.cpus and resource.memory_mib:
         # A pod that asks for a whole machine fits on none.
@@ -145,7 +145,7 @@ def _mounted(mounts: list[Mount]) -> Values:
     return {"volumes": volumes, "containers": [{"name": CONTAINER, "volumeMounts": places}]} if mounts else {}
 
 
-def _local(section: Section, component: Component, folder: Path) -> tuple[Values, Values]:
+def _local(section: ConfigSection, component: Component, folder: Path) -> tuple[Values, Values]:
     return component.arguments, {}
 
 

@@ -45,7 +45,7 @@ def find_configs(folder: Path) -> list[Path]:
     return [path for place in dict.fromkeys((Path.home(), folder)) if (path := place / FILE_NAME).is_file()]
 
 
-class _Budget(configparser.BasicInterpolation):
+class _LimitedInterpolation(configparser.BasicInterpolation):
     """Charges each value as it is read: [DEFAULT] is repeated in every section, and so are its references."""
 
     def __init__(self, path: Path) -> None:
@@ -53,9 +53,10 @@ class _Budget(configparser.BasicInterpolation):
         self._room = _MOST_CHARACTERS
 
     def before_get(self, parser: Any, section: str, option: str, value: str, defaults: Any) -> str:
-        return super().before_get(parser, section, option, self.paid_for(value), _Charged(self, defaults))  # type: ignore[arg-type]
+        values: Any = _CountedValues(self, defaults)
+        return super().before_get(parser, section, option, self.counted(value), values)
 
-    def paid_for(self, value: str) -> str:
+    def counted(self, value: str) -> str:
         self._room -= _CHARACTERS_FOR_A_KEY + len(value)
         if self._room < 0:
             fix = (
@@ -66,12 +67,12 @@ class _Budget(configparser.BasicInterpolation):
         return value
 
 
-class _Charged:
-    def __init__(self, budget: _Budget, values: Mapping[str, str]) -> None:
-        self._budget, self._values = budget, values
+class _CountedValues:
+    def __init__(self, limit: _LimitedInterpolation, values: Mapping[str, str]) -> None:
+        self._limit, self._values = limit, values
 
     def __getitem__(self, key: str) -> str:
-        return self._budget.paid_for(self._values[key])
+        return self._limit.counted(self._values[key])
 
 
 def read_sections(path: Path) -> Sections:
@@ -82,7 +83,7 @@ def read_sections(path: Path) -> Sections:
         raise unreadable(
             path, f"The limits are {_MOST_LINES:,} lines and {_MOST_BLANKS} blanks in a row. Shorten it."
         )
-    parser = configparser.ConfigParser(interpolation=_Budget(path))
+    parser = configparser.ConfigParser(interpolation=_LimitedInterpolation(path))
     sections: Sections = {}
     try:
         parser.read_string(text)
@@ -104,7 +105,7 @@ def read_sections(path: Path) -> Sections:
     return sections
 
 
-class Section:
+class ConfigSection:
     """One section of all files, with `explicit` values first. Notes its problems and warnings."""
 
     def __init__(self, name: str, files: Mapping[Path, Sections], explicit: Mapping[str, object]) -> None:
@@ -112,23 +113,23 @@ class Section:
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
         self._values: dict[str, object] = {}
-        self._homes: dict[str, Path] = {}
+        self._files_by_key: dict[str, Path] = {}
         self._first_file = next(iter(files), None)
         self._asked: set[str] = set()
         for path, sections in reversed([*files.items()]):
             for key, value in sections.get(name, {}).items():
-                self._values[key], self._homes[key] = value, path
+                self._values[key], self._files_by_key[key] = value, path
         for key, given in explicit.items():
             if given is not None:
                 self._values[key.lower()] = given
-                self._homes.pop(key.lower(), None)
+                self._files_by_key.pop(key.lower(), None)
 
     def key(self, key: str) -> str:
         return f"[{self.name}] {key}"
 
     def has(self, key: str) -> bool:
         """Whether a file gives it."""
-        return key.lower() in self._homes
+        return key.lower() in self._files_by_key
 
     def get(self, key: str, parse: Callable[[str], Any] = str) -> Any:
         """None if it is absent, unfilled or bad. `parse` raises `ValueError` with the fix."""
@@ -143,7 +144,9 @@ class Section:
                 f"The line of {swallowed[1]} is indented, and so is part of this value. "
                 "Remove its indent; or, if it goes on with a list, end the line above it with a comma."
             )
-            self.problems.append(Problem(f"{self._homes[key.lower()]}: {self.key(key)}", NO_VALUE, fix))
+            self.problems.append(
+                Problem(f"{self._files_by_key[key.lower()]}: {self.key(key)}", NO_VALUE, fix)
+            )
             return None
         if text == "None" or text.startswith("#FIXME"):
             return None
@@ -173,7 +176,7 @@ class Section:
             # Its further lines may be other keys', and hold secrets.
             value = str(value).partition("\n")[0] + " ..."
         # A missing key belongs in the first file.
-        home = self._first_file if value == "None" else self._homes.get(key.lower())
+        home = self._first_file if value == "None" else self._files_by_key.get(key.lower())
         shown = NO_VALUE if value == "None" or key in _MAY_HOLD_SECRETS else value
         self.problems.append(Problem(f"{home}: {self.key(key)}" if home else key, shown, fix))
 
@@ -184,7 +187,7 @@ class Section:
         known = set(self._asked)
         for key in sorted(self._values.keys() - known):
             advice = suggest(key, known) if known else "Remove it."
-            if key not in self._homes:
+            if key not in self._files_by_key:
                 self.problems.append(Problem(key, NO_VALUE, f"[{self.name}] has no such key. {advice}"))
             # `torchx configure` lists every key that is unset, and every switch that is off.
             elif self.get(key) not in (None, "False"):

@@ -143,7 +143,9 @@ class JobBuilder:
             if not (spec.wait_for_completion and spec.stop_on_kill):
                 tags = {**tags, DETACHED_TAG: "true"}
             inherited = _inherited_checkpoints(job, backend, earlier, work)
-            shipped = backend.in_image(job, str(shipment.image), shipment.recipe.folder) if shipment else job
+            shipped = (
+                backend.in_image(job, str(shipment.image), shipment.image_spec.folder) if shipment else job
+            )
             with noting(problems):
                 plan = backend.plan(
                     shipped, Submission(name, tags, inherited, machine_choice, earlier is not None)

@@ -16,7 +16,7 @@ from airflow_sm_torch.job.secrets import MASK
 from airflow_sm_torch.job.spec import is_s3, location
 from airflow_sm_torch.lifecycle.submit.code_hash import code_hash
 from airflow_sm_torch.runtime.secrets.credential_names import is_doubtful, is_unguessable
-from airflow_sm_torch.runtime.secrets.credentials import Found, find, replaced, texts_in
+from airflow_sm_torch.runtime.secrets.credentials import SecretMatch, find, replaced, texts_in
 
 # Gives the digest of the objects under an S3 URI.
 DigestOf = Callable[[str], str]
@@ -82,7 +82,7 @@ class Fingerprint:
         for known in itertools.chain.from_iterable(itertools.combinations(found, count) for count in counts):
             yield _hashed({**replaced(self._recipe, ((each, MASK) for each in known)), **self._facts})
 
-    def _name(self, found: Found) -> str:
+    def _name(self, found: SecretMatch) -> str:
         names = [step for step in found.steps if isinstance(step, str)]
         if names == ["argv"]:
             spec = self._job.spec
@@ -168,7 +168,7 @@ def _picked(value: Any, wanted: Any) -> Any:
     return {key: part for key in wanted if key in value and (part := _picked(value[key], wanted[key]))}
 
 
-def _secrets(job: Job[Any], work: Mapping[str, Any]) -> list[Found]:
+def _secrets(job: Job[Any], work: Mapping[str, Any]) -> list[SecretMatch]:
     """Each in the place that makes it one. Elsewhere its text may be chance, unless it looks generated."""
     found = [each for each in find(work, job.secrets.is_sensitive) if "metric_definitions" not in each.steps]
     # To train once too often is better than to skip changed work.
@@ -177,11 +177,11 @@ def _secrets(job: Job[Any], work: Mapping[str, Any]) -> list[Found]:
     for secret in filter(is_unguessable, job.secrets.values):
         for steps, text in texts_in(work):
             places = ((steps, *match.span()) for match in re.finditer(re.escape(secret), text))
-            found += [Found(*place, "", secret, secret) for place in places if place not in marked]
+            found += [SecretMatch(*place, "", secret, secret) for place in places if place not in marked]
     return found
 
 
-def _without(work: dict[str, Any], secrets: list[Found]) -> dict[str, Any]:
+def _without(work: dict[str, Any], secrets: list[SecretMatch]) -> dict[str, Any]:
     return dict(replaced(work, ((found, MASK if found.key else _COPY) for found in secrets)))
 
 

@@ -20,10 +20,10 @@ from airflow_sm_torch.operators.arguments.checks import checked
 from airflow_sm_torch.operators.common.assets import announce_model
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
 from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, CandidateChecker, UnsureMetricsError
-from airflow_sm_torch.registry.arguments import Candidate, GateArguments, Whereabouts, keeps_models
-from airflow_sm_torch.registry.ledger import Registry
+from airflow_sm_torch.registry.arguments import Candidate, GateArguments, RegistryArguments, keeps_models
+from airflow_sm_torch.registry.model_registry import Registry
 from airflow_sm_torch.registry.rule import Metrics
-from airflow_sm_torch.registry.version import Entry, ModelVersion
+from airflow_sm_torch.registry.version import ModelEntry, ModelVersion
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _MOST_OTHER_METRICS = 100
 
 
-def registry_at(where: Whereabouts, job_place: Place | None) -> Registry:
+def registry_at(where: RegistryArguments, job_place: Place | None) -> Registry:
     place = Place.parse(where.registry) if where.registry else job_place
     if place is None:
         fix = "The candidate has no job that says where its model belongs. Give local:// or sagemaker://<conn_id>."
@@ -44,7 +44,7 @@ def registry_at(where: Whereabouts, job_place: Place | None) -> Registry:
     return open_registry(str(place.job(where.model_name)), **_settings(where))
 
 
-def _settings(where: Whereabouts) -> dict[str, Any]:
+def _settings(where: RegistryArguments) -> dict[str, Any]:
     return {"verify": where.verify, "botocore_config": where.botocore_config}
 
 
@@ -119,11 +119,11 @@ class GateDecision:
                 f"The candidate for {registry.address} is not judged. {error} {HOW_TO_MEND}",
             )
 
-    def _entry(self) -> Entry:
+    def _entry(self) -> ModelEntry:
         rule, ti, run = self._arguments.rule, self._context["ti"], self._context["dag_run"]
         others = (name for name in self._metrics if name not in rule.names)
         kept = {*rule.names, *itertools.islice(others, _MOST_OTHER_METRICS)}
-        return Entry(
+        return ModelEntry(
             model_uri=self._candidate.model_uri,
             metrics={name: value for name, value in self._metrics.items() if name in kept},
             job_handle=self._candidate.job_handle,

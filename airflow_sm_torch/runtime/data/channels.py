@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ..job import Job
+from ..job import NodeJob
 from ..layout import Layout
 from ..process.console import Console
 from . import unpacking
@@ -22,7 +22,7 @@ class Channels:
         self._console = console
         self._unpacked: list[Path] = []
 
-    def prepare(self, job: Job) -> dict[str, Path]:
+    def prepare(self, job: NodeJob) -> dict[str, Path]:
         """Return each channel's folder."""
         folders = {name: self._layout.input_data / name for name in job.channels}
         for name in job.unpack_channels:

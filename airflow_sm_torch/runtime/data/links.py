@@ -37,21 +37,21 @@ def shared(lock: Path, when_unused: Callable[[], None]) -> Iterator[None]:
 @contextlib.contextmanager
 def linked(path: Path, target: Path) -> Iterator[None]:
     """Make ``path`` lead to ``target``, or add to the folder that is there. Nothing is ever replaced."""
-    ledger = _Ledger(path)
+    journal = _LinkJournal(path)
     with contextlib.ExitStack() as stack:
-        if ledger.file.exists():
+        if journal.file.exists():
             # If nobody holds it, a job that was killed has left it, and this clears up.
-            with shared(ledger.file, ledger.undo):
+            with shared(journal.file, journal.undo):
                 pass
-        made = [folder for folder in reversed(ledger.file.parents) if _make_folder(folder)]
-        stack.enter_context(shared(ledger.file, ledger.undo))
+        made = [folder for folder in reversed(journal.file.parents) if _make_folder(folder)]
+        stack.enter_context(shared(journal.file, journal.undo))
         for folder in made:
-            ledger.note(folder, None)
-        _link(path, target, ledger)
+            journal.note(folder, None)
+        _link(path, target, journal)
         yield
 
 
-class _Ledger:
+class _LinkJournal:
     """A hidden file that lists what was made for a path, for whichever of its users ends last."""
 
     def __init__(self, path: Path) -> None:
@@ -77,7 +77,7 @@ class _Ledger:
                 Path(folder).rmdir()
 
 
-def _link(path: Path, target: Path, ledger: _Ledger) -> None:
+def _link(path: Path, target: Path, journal: _LinkJournal) -> None:
     try:
         path.symlink_to(target)
     except FileExistsError:
@@ -87,7 +87,7 @@ def _link(path: Path, target: Path, ledger: _Ledger) -> None:
         is_borrowed = path.is_symlink() and _is_of_another_job(path, target)
         if path.is_dir() and target.is_dir() and not is_borrowed:
             for entry in target.iterdir():
-                _link(path / entry.name, entry, ledger)
+                _link(path / entry.name, entry, journal)
         elif is_borrowed:
             raise SetupError(
                 f"Another job is using {path}. Choose another path, or a relative one."
@@ -97,7 +97,7 @@ def _link(path: Path, target: Path, ledger: _Ledger) -> None:
                 f"{path} exists, with other content. Remove it, or choose another path."
             ) from None
     else:
-        ledger.note(path, target)
+        journal.note(path, target)
 
 
 def store_name(job_name: str) -> str:

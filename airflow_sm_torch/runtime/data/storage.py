@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 from ..errors import SetupError
-from ..job import Cluster
+from ..job import ClusterSettings
 from ..layout import Layout
 from ..process.console import Console
 from ..process.output import Output
@@ -29,7 +29,7 @@ _QUIET = "--only-show-errors"
 class Storage:
     """A place in S3 is copied; any other is a path that is linked to."""
 
-    def __init__(self, cluster: Cluster, job_folder: Path, layout: Layout, console: Console) -> None:
+    def __init__(self, cluster: ClusterSettings, job_folder: Path, layout: Layout, console: Console) -> None:
         self.cluster = cluster
         self._job_folder = job_folder
         self._layout = layout

@@ -16,8 +16,8 @@ from ..errors import SetupError
 from ..process.console import Console
 
 _PAUSES_SECONDS = (1, 2, 4, 8)
-_SILENCE_SECONDS = 60
-_PASSING_STATUSES = (408, 425, 429)
+_READ_TIMEOUT_SECONDS = 60
+_TRANSIENT_STATUSES = (408, 425, 429)
 
 
 def shown(url: str) -> str:
@@ -36,8 +36,8 @@ def transfer(url: str, file: Path, console: Console) -> None:
         except (ValueError, http.client.InvalidURL):
             raise SetupError(f"Cannot download {shown(url)}: it is no valid URL. Correct it.") from None
         except (OSError, EOFError, http.client.HTTPException) as error:
-            reason, may_pass = _explained(error)
-            if pause is None or not may_pass:
+            reason, is_transient = _explained(error)
+            if pause is None or not is_transient:
                 raise SetupError(f"Cannot download {shown(url)}: {reason}") from None
             console.warning(f"Cannot download {shown(url)}: {reason}. Trying again in {pause} s.")
             time.sleep(pause)
@@ -55,7 +55,7 @@ def _transfer_once(url: str, file: Path) -> None:
     # Some hosts turn away urllib's own name.
     request.add_header("User-Agent", "airflow-sm-torch")
     opener = urllib.request.build_opener()  # Anew, so that it reads the proxy's variables now.
-    with opener.open(request, timeout=_SILENCE_SECONDS) as answer, file.open("wb") as content:
+    with opener.open(request, timeout=_READ_TIMEOUT_SECONDS) as answer, file.open("wb") as content:
         shutil.copyfileobj(answer, content, 1024 * 1024)
         promised = answer.headers.get("Content-Length", "")
         if promised.isdigit() and content.tell() < int(promised):
@@ -69,6 +69,6 @@ def _escaped(text: str) -> str:
 def _explained(error: Exception) -> tuple[str, bool]:
     """Return what went wrong, and whether another try may go better."""
     if isinstance(error, urllib.error.HTTPError):
-        return f"HTTP {error.code} {error.reason}", error.code >= 500 or error.code in _PASSING_STATUSES
+        return f"HTTP {error.code} {error.reason}", error.code >= 500 or error.code in _TRANSIENT_STATUSES
     reason = str(error.reason if isinstance(error, urllib.error.URLError) else error)
     return reason, not any(sign in reason for sign in ("CERTIFICATE_VERIFY", "No space left", "error_perm"))

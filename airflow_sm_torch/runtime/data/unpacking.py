@@ -24,8 +24,8 @@ def unpack(source: Path, destination: Path, what: str = "code") -> None:
         elif source.resolve() != destination:
             _copy_folder(source, destination)
     except _BadMemberError as error:
-        name, complaint = error.args
-        raise SetupError(f"{name} in the {what} archive {complaint}") from None
+        name, reason = error.args
+        raise SetupError(f"{name} in the {what} archive {reason}") from None
     except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
         raise SetupError(f"Cannot unpack the {what} from {source}: {error}") from error
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from ..job import Job
+from ..job import NodeJob
 from ..layout import Layout
-from ..process.children import Children, Readable
+from ..process.children import Children, HasFileno
 from ..process.console import Console
 from ..reporting.failure import Failure
 from ..setup.command import Command
@@ -20,8 +20,8 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "WORLD_SIZE"
 _TORCHRUN_PREFIXES = ("PET_", "TORCHELASTIC_")
 
 
-class Prepared(NamedTuple):
-    job: Job
+class PreparedNode(NamedTuple):
+    job: NodeJob
     job_file: Path
     layout: Layout
     nodes: Nodes
@@ -48,14 +48,14 @@ class Prepared(NamedTuple):
 class Launcher:
     """As it stands, this is the launcher `plain`: one rank on each node, and no tie between them."""
 
-    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+    def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         self._node = node
         self._children = children
         self._console = console
         self._is_released = False
 
     @property
-    def sources(self) -> list[Readable]:
+    def sources(self) -> list[HasFileno]:
         """What ``update`` reads."""
         return []
 

@@ -9,29 +9,29 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from ..process.children import Children, Readable
+from ..process.children import Children, HasFileno
 from ..process.console import Console
 from ..reporting.failure import Failure
 from ..setup.environment import prepend_path
-from .base import Launcher, Prepared
+from .base import Launcher, PreparedNode
 from .peers import Peer, job_key
 from .rank_proxy import Slot
-from .remote_commands import Errands, Reply
-from .rendezvous import meet
+from .remote_commands import RemoteCommands, Reply
+from .rendezvous import join_nodes
 
 
-class Crew(Launcher):
-    _errands_ignore_stop = False
+class LeaderLauncher(Launcher):
+    _commands_ignore_stop = False
 
-    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+    def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         super().__init__(node, children, console)
         self._is_leader = node.nodes.node_rank == 0
         self._key = job_key(node.job, node.job_file)
-        self._made = contextlib.ExitStack()
+        self._cleanups = contextlib.ExitStack()
         self._environment = node.unranked_environment()
         # What errands get besides.
-        self._errand_variables: dict[str, str] = {}
-        self._errands = Errands(children, ignore_stop=self._errands_ignore_stop)
+        self._command_variables: dict[str, str] = {}
+        self._commands = RemoteCommands(children, ignore_stop=self._commands_ignore_stop)
         self._replies: list[Reply] = []
         self._peers: dict[int, Peer] = {}
         self._members: list[dict[str, Any]] = []
@@ -40,8 +40,8 @@ class Crew(Launcher):
         self._failure: Failure | None = None
 
     @property
-    def sources(self) -> list[Readable]:
-        return [*(peer for peer in self._peers.values() if peer.is_open), *self._errands.sources]
+    def sources(self) -> list[HasFileno]:
+        return [*(peer for peer in self._peers.values() if peer.is_open), *self._commands.sources]
 
     @property
     def has_ended(self) -> bool:
@@ -56,7 +56,7 @@ class Crew(Launcher):
         return any(peer.is_open and rank not in self._standing_by for rank, peer in self._peers.items())
 
     def update(self) -> None:
-        self._errands.update()
+        self._commands.update()
         for rank, peer in self._peers.items():
             for message in peer.receive():
                 self._take(rank, message.pop("kind"), message)
@@ -66,9 +66,9 @@ class Crew(Launcher):
                 self._fail(Failure(summary, time.time()))
 
     def rendezvous(self) -> list[Slot] | None:
-        self._peers, self._members = meet(self._node, self._key, self._children, self._console)
+        self._peers, self._members = join_nodes(self._node, self._key, self._children, self._console)
         # Only for this user, and with a name short enough for sockets.
-        self._private = Path(self._made.enter_context(tempfile.TemporaryDirectory(prefix="sm-")))
+        self._private_folder = Path(self._cleanups.enter_context(tempfile.TemporaryDirectory(prefix="sm-")))
         slots = self._slots()
         return None if self.has_failed else slots
 
@@ -95,24 +95,24 @@ class Crew(Launcher):
         for peer in self._peers.values():
             peer.close()
         with contextlib.suppress(OSError):
-            self._made.close()
+            self._cleanups.close()
 
     def _slots(self) -> list[Slot]:
         """Get this node ready, now that all have met. By default the command runs once, on the first."""
         return [Slot(self._environment)] if self._is_leader else []
 
-    def _order(self, rank: int, command: str, reply: Reply) -> None:
+    def _run_on(self, rank: int, command: str, reply: Reply) -> None:
         """Have a node run a shell command."""
         if rank == 0:
             self._run(command, reply)
         else:
-            self._peers[rank].send("run", command=command, errand=len(self._replies))
+            self._peers[rank].send("run", command=command, command_id=len(self._replies))
             self._replies.append(reply)
 
     def _run(self, command: str, reply: Reply) -> None:
-        environment = {**self._environment, **self._errand_variables}
+        environment = {**self._environment, **self._command_variables}
         prepend_path(environment, "PYTHONPATH", self._node.layout.code)
-        self._errands.start(command, self._node.command.folder, environment, reply)
+        self._commands.start(command, self._node.command.folder, environment, reply)
 
     def _take(self, rank: int, kind: str, fields: dict[str, Any]) -> None:
         if kind == "leaving":
@@ -121,9 +121,11 @@ class Crew(Launcher):
         elif kind == "standing_by":
             self._standing_by.add(rank)
         elif self._is_leader:
-            self._replies[fields.pop("errand")](kind, **fields)
+            self._replies[fields.pop("command_id")](kind, **fields)
         elif kind == "run":
-            self._run(fields["command"], functools.partial(self._peers[0].send, errand=fields["errand"]))
+            self._run(
+                fields["command"], functools.partial(self._peers[0].send, command_id=fields["command_id"])
+            )
         elif kind == "succeeded":
             self._has_succeeded = True
 

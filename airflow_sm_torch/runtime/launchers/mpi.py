@@ -13,21 +13,21 @@ import sys
 from pathlib import Path
 
 from ..data import links
-from ..entry import RSH_ARGUMENT, STAND_IN_ARGUMENT
+from ..entry import RANK_PROXY_ARGUMENT, RSH_ARGUMENT
 from ..errors import SetupError
-from ..process.children import Children, Readable, descendants, signal_group
+from ..process.children import Children, HasFileno, descendants, signal_group
 from ..process.console import Console
 from ..process.output import Output
 from ..reporting.failure import describe_exit
 from ..setup.environment import prepend_path
 from . import mpi_settings
-from .base import Prepared
-from .leader import Crew
-from .peers import Wire
+from .base import PreparedNode
+from .leader import LeaderLauncher
+from .peers import JsonConnection
 from .rank_proxy import Slot, answer, receive_slot
 
 _RANK = "OMPI_COMM_WORLD_RANK"
-_STAND_IN = "sm-torch-stand-in"
+_RANK_PROXY = "sm-torch-rank-proxy"
 # Where Kubeflow's MPIJob has it.
 _KUBEFLOW_HOSTFILE = Path("/etc/mpi/hostfile")
 _SHARED_MEMORY = Path("/dev/shm")
@@ -37,26 +37,26 @@ exec {real} --hostfile {hostfile} "$@"
 """
 
 
-class _Mpi(Crew):
-    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+class _Mpi(LeaderLauncher):
+    def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         super().__init__(node, children, console)
         self._programs = node.layout.own / "bin"
         self._hostfile = node.layout.own / "hostfile"
-        self._agents: list[Wire] = []
+        self._agents: list[JsonConnection] = []
 
     @property
-    def sources(self) -> list[Readable]:
+    def sources(self) -> list[HasFileno]:
         return [*super().sources, self._agent_listener, *self._agents]
 
     def update(self) -> None:
         super().update()
         while connection := answer(self._agent_listener):
-            self._agents.append(Wire(connection))
+            self._agents.append(JsonConnection(connection))
         hosts = self._node.nodes.hosts
         for agent in self._agents:
             for message in agent.receive():
                 if self._is_leader and message["host"] in hosts:
-                    self._order(hosts.index(message["host"]), message["command"], agent.send)
+                    self._run_on(hosts.index(message["host"]), message["command"], agent.send)
                 else:
                     agent.send("unknown")
         self._agents = [agent for agent in self._agents if agent.is_open]
@@ -79,7 +79,7 @@ class _Mpi(Crew):
         # Over the image's and the engine's, which are for another way of launching.
         self._environment = {**self._environment, **settings, **self._chosen(settings)}
         prepend_path(self._environment, "PATH", self._programs)
-        self._errand_variables = mpi_settings.for_daemon(self._private, shares_machine=shares_machine)
+        self._command_variables = mpi_settings.for_daemon(self._private_folder, shares_machine=shares_machine)
         return super()._slots()
 
     def _segments_apart(self) -> dict[str, str]:
@@ -92,7 +92,7 @@ class _Mpi(Crew):
             folder.mkdir(mode=0o700, exist_ok=True)
         except OSError:
             return {}
-        self._made.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._cleanups.callback(shutil.rmtree, folder, ignore_errors=True)
         return mpi_settings.for_segments(folder)
 
     def _chosen(self, settings: dict[str, str]) -> dict[str, str]:
@@ -100,8 +100,8 @@ class _Mpi(Crew):
 
     def _listen(self, program: str, role: str) -> socket.socket:
         """Return the socket that the program calls on, in a folder that no other user can enter."""
-        path = str(self._private / role)
-        listener = self._made.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        path = str(self._private_folder / role)
+        listener = self._cleanups.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         listener.bind(path)
         listener.setblocking(False)
         words = [sys.executable, "-I", "-S", str(Path(sys.argv[0]).absolute()), role, path]
@@ -116,9 +116,9 @@ class _Mpi(Crew):
 class Mpirun(_Mpi):
     """mpirun starts stand-ins, as torchrun does, so each node watches, logs and stops its own ranks."""
 
-    _errands_ignore_stop = True
+    _commands_ignore_stop = True
 
-    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+    def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         if not shutil.which("mpirun", path=node.environment["PATH"]):
             raise SetupError("The launcher mpirun needs Open MPI, and mpirun is not on PATH. Install it.")
         super().__init__(node, children, console)
@@ -127,7 +127,7 @@ class Mpirun(_Mpi):
         self._given: list[Slot] = []
 
     @property
-    def sources(self) -> list[Readable]:
+    def sources(self) -> list[HasFileno]:
         return [*super().sources, self._slot_listener, *([self._output] if self._output.is_open else [])]
 
     def update(self) -> None:
@@ -147,13 +147,13 @@ class Mpirun(_Mpi):
 
     def _slots(self) -> list[Slot]:
         super()._slots()
-        self._slot_listener = self._listen(_STAND_IN, STAND_IN_ARGUMENT)
+        self._slot_listener = self._listen(_RANK_PROXY, RANK_PROXY_ARGUMENT)
         if self._is_leader:
             # By name: given a path, mpirun puts that folder first on every PATH.
             self._process = self._children.start(
-                ["mpirun", "-np", str(sum(each["slots"] for each in self._members)), _STAND_IN],
+                ["mpirun", "-np", str(sum(each["slots"] for each in self._members)), _RANK_PROXY],
                 folder=Path("/"),
-                environment={**self._environment, "TMPDIR": str(self._private)},
+                environment={**self._environment, "TMPDIR": str(self._private_folder)},
                 output=self._output,
                 ignores_stop=True,
             )
@@ -181,7 +181,7 @@ class Mpirun(_Mpi):
 class MpiScript(_Mpi):
     """The command runs once, and calls mpirun or horovodrun itself."""
 
-    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+    def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         super().__init__(node, children, console)
         self._stopped: set[int] | None = None
 
@@ -218,7 +218,7 @@ class MpiScript(_Mpi):
     def _offer(self, path: Path, target: Path) -> None:
         if not path.exists():
             with contextlib.suppress(OSError, SetupError):
-                self._made.enter_context(links.linked(path, target))
+                self._cleanups.enter_context(links.linked(path, target))
 
 
 def _environment_of(pid: int) -> bytes:

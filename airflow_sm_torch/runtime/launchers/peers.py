@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from ..errors import SetupError
-from ..job import Job
+from ..job import NodeJob
 
 _CONNECT_SECONDS = 5
 _SEND_SECONDS = 30
@@ -25,7 +25,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 _SHARED_MACHINES = ("local:", "slurm:")
 
 
-class Wire:
+class JsonConnection:
     """JSON objects, one to a line. Reading never blocks, and a fault only closes the wire."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -65,7 +65,7 @@ class Wire:
             self.close()
 
 
-class Peer(Wire):
+class Peer(JsonConnection):
     """Passes on nothing until the other end has shown that it has the key."""
 
     def __init__(self, connection: socket.socket, key: bytes, *, is_leader: bool) -> None:
@@ -106,7 +106,7 @@ def derived(key: bytes, purpose: str) -> str:
     return hmac.new(key, purpose.encode(), hashlib.sha256).hexdigest()
 
 
-def job_key(job: Job, job_file: Path) -> bytes:
+def job_key(job: NodeJob, job_file: Path) -> bytes:
     """What only the job's nodes know: job.json with its nonce, and a random file where they share one."""
     key = job_file.read_bytes()
     if job.id.startswith(_SHARED_MACHINES):

@@ -65,7 +65,7 @@ def answer(listener: socket.socket) -> socket.socket | None:
     return socket.socket(fileno=descriptors[0])
 
 
-def stand_in(path: str | None = None) -> None:
+def run_rank_proxy(path: str | None = None) -> None:
     if path:
         # Slurm signals every process of a job, and mpirun would take this one's end for its rank's.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -10,8 +10,8 @@ from ..process.children import Children
 from ..process.console import Console
 from ..process.ports import free_ports
 from ..setup.nodes import ADDRESS_VARIABLE
-from .base import Prepared
-from .leader import Crew
+from .base import PreparedNode
+from .leader import LeaderLauncher
 from .peers import derived
 from .rank_proxy import Slot
 
@@ -25,8 +25,8 @@ _TOO_SLOW = "timed out during startup"
 _MOST_TRIES = 3
 
 
-class RayCluster(Crew):
-    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+class RayCluster(LeaderLauncher):
+    def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         super().__init__(node, children, console)
         # On the Ray back end, the node has the variables of a worker of that other cluster.
         is_nested = "RAY_RAYLET_PID" in os.environ
@@ -43,9 +43,9 @@ class RayCluster(Crew):
         address = connection.getsockname()[0].replace("::ffff:", "") if connection else "127.0.0.1"
         # Without a token, whoever reaches the head could run code.
         defaults = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": derived(self._key, "ray")}
-        own = {"RAY_TMPDIR": str(self._private), "RAY_USAGE_STATS_ENABLED": "0"}
+        own = {"RAY_TMPDIR": str(self._private_folder), "RAY_USAGE_STATS_ENABLED": "0"}
         self._environment = {**defaults, **self._environment, **own}
-        self._errand_variables = {"SM_TORCH_PYTHON": self._node.python, ADDRESS_VARIABLE: address}
+        self._command_variables = {"SM_TORCH_PYTHON": self._node.python, ADDRESS_VARIABLE: address}
         if self._is_leader:
             heads: list[str] = []
 
@@ -81,7 +81,7 @@ class RayCluster(Crew):
                     self._console.warning(f"Ray timed out as it started on {host}: trying again.")
                     start(rank, tries_left - 1)
 
-            self._order(rank, f"{_START} {options()}", reply)
+            self._run_on(rank, f"{_START} {options()}", reply)
 
         for rank in sorted(waiting):
             start(rank, _MOST_TRIES - 1)

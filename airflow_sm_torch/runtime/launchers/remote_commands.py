@@ -16,7 +16,7 @@ from ..secrets.masking import Masker
 Reply = Callable[..., None]
 
 
-class Errands:
+class RemoteCommands:
     def __init__(self, children: Children, *, ignore_stop: bool) -> None:
         self._ignore_stop = ignore_stop
         self._children = children

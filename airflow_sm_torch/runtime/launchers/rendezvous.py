@@ -11,14 +11,14 @@ from ..errors import SetupError
 from ..process.children import Children
 from ..process.console import Console
 from . import peers
-from .base import Prepared
+from .base import PreparedNode
 from .peers import Peer
 
 _MOST_CALLERS = 256
 
 
-def meet(
-    node: Prepared, key: bytes, children: Children, console: Console
+def join_nodes(
+    node: PreparedNode, key: bytes, children: Children, console: Console
 ) -> tuple[dict[int, Peer], list[dict[str, Any]]]:
     """Block until all nodes are there. Return this one's peers by rank, and what each node said of itself."""
     rank = node.nodes.node_rank
@@ -37,7 +37,7 @@ def meet(
 
 
 def _gather(
-    node: Prepared, key: bytes, own: dict[str, Any], deadline: float, children: Children
+    node: PreparedNode, key: bytes, own: dict[str, Any], deadline: float, children: Children
 ) -> tuple[dict[int, Peer], list[dict[str, Any]]]:
     hosts = node.nodes.hosts
     callers: list[Peer] = []
@@ -66,7 +66,7 @@ def _gather(
 
 
 def _call(
-    node: Prepared, key: bytes, own: dict[str, Any], deadline: float, children: Children
+    node: PreparedNode, key: bytes, own: dict[str, Any], deadline: float, children: Children
 ) -> tuple[dict[int, Peer], list[dict[str, Any]]]:
     leader, has_spoken = None, False
     while time.monotonic() < deadline:

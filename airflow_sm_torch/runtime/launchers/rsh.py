@@ -8,7 +8,7 @@ import select
 import sys
 from pathlib import Path
 
-from .peers import Wire
+from .peers import JsonConnection
 from .rank_proxy import call
 
 _SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
@@ -22,11 +22,11 @@ def rsh(path: str, arguments: list[str]) -> int | str:
         command = " ".join(getopt.getopt(rest, _SSH_OPTIONS)[1])
     except (getopt.GetoptError, ValueError):
         return _real_ssh(arguments)
-    wire = Wire(call(path))
-    wire.send("run", host=host.rpartition("@")[2], command=command)
-    while wire.is_open:
-        select.select([wire], [], [])
-        for message in wire.receive():
+    connection = JsonConnection(call(path))
+    connection.send("run", host=host.rpartition("@")[2], command=command)
+    while connection.is_open:
+        select.select([connection], [], [])
+        for message in connection.receive():
             if message["kind"] == "unknown":
                 return _real_ssh(arguments)
             if message["kind"] == "exit":

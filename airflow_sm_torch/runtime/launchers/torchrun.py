@@ -7,14 +7,14 @@ import socket
 import sys
 from pathlib import Path
 
-from ..entry import STAND_IN_ARGUMENT
-from ..job import Job
-from ..process.children import Children, Readable
+from ..entry import RANK_PROXY_ARGUMENT
+from ..job import NodeJob
+from ..process.children import Children, HasFileno
 from ..process.console import Console
 from ..process.output import Output
 from ..reporting.failure import Failure, describe_exit
 from ..setup.nodes import ADDRESS_VARIABLE, STORE_VARIABLE, Nodes
-from .base import Launcher, Prepared
+from .base import Launcher, PreparedNode
 from .rank_proxy import Slot, receive_slot
 
 _SHORTEST_RENDEZVOUS_TIMEOUT_SECONDS = 600
@@ -23,7 +23,7 @@ _LAST_CALL_SECONDS = 10
 
 
 class Torchrun(Launcher):
-    def __init__(self, node: Prepared, children: Children, console: Console) -> None:
+    def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         super().__init__(node, children, console)
         job, nodes, python, layout = node.job, node.nodes, node.python, node.layout
         environment, processes = node.environment, node.resources.processes
@@ -42,7 +42,7 @@ class Torchrun(Launcher):
             f"--max_restarts={job.max_restarts}",
             "--monitor_interval=0.1",
             f"--log_dir={layout.torchrun}",
-            *("--no_python", python, "-S", zipapp, STAND_IN_ARGUMENT),
+            *("--no_python", python, "-S", zipapp, RANK_PROXY_ARGUMENT),
         ]
         console.debug(" ".join(command))
         if job.regroups:
@@ -59,7 +59,7 @@ class Torchrun(Launcher):
             )
 
     @property
-    def sources(self) -> list[Readable]:
+    def sources(self) -> list[HasFileno]:
         return [self._output] if self._output.is_open else []
 
     @property
@@ -120,7 +120,7 @@ class Torchrun(Launcher):
         )
 
 
-def _rendezvous_options(job: Job, nodes: Nodes) -> list[str]:
+def _rendezvous_options(job: NodeJob, nodes: Nodes) -> list[str]:
     master, count = job.master_address or nodes.hosts[0], len(nodes.hosts)
     timeout = max(int(job.peer_timeout), _SHORTEST_RENDEZVOUS_TIMEOUT_SECONDS)
     if not job.regroups:

@@ -6,10 +6,10 @@ import time
 from typing import Iterable, Mapping
 
 from ..process.console import Console
-from ..reporting.token_bucket import Allowance
+from ..reporting.token_bucket import TokenBucket
 from . import tally
 from .cpu_limit import CpuLimit, PostponedError
-from .points import Outbox, Reading
+from .points import PointBuffer, Reading
 from .reader import REGEX_SECONDS, MetricReader, redraws
 
 # A regex reads this many lines one by one, at once and then each second. So many more it only skims for the
@@ -26,27 +26,27 @@ _SAMPLED = (
 )
 
 
-class _Rank:
+class _RankMetrics:
     def __init__(self) -> None:
         self.unread = b""
         self.tally = tally.Tally()
 
 
-class Meter:
+class MetricCollector:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._limit = CpuLimit(REGEX_SECONDS)
         self._reader = MetricReader({})
-        self._ranks: dict[int, _Rank] = {}
-        self._outbox = Outbox()
-        self._reading, self._skimming = Allowance(*LINES_READ), Allowance(*LINES_SKIMMED)
+        self._ranks: dict[int, _RankMetrics] = {}
+        self._buffer = PointBuffer()
+        self._reading, self._skimming = TokenBucket(*LINES_READ), TokenBucket(*LINES_SKIMMED)
         self._warnings: set[str] = set()
 
     def start(self, definitions: Mapping[str, str], ranks: Iterable[int]) -> None:
         """Measure new ranks. The last values of those that were ended no longer count."""
         if not self._reader.regexes:
             self._reader = MetricReader(definitions, self._limit)
-        self._ranks = {number: _Rank() for number in sorted(ranks)}
+        self._ranks = {number: _RankMetrics() for number in sorted(ranks)}
 
     def take(self, number: int, data: bytes) -> None:
         rank = self._ranks[number]
@@ -70,8 +70,8 @@ class Meter:
 
     def send(self) -> None:
         """Call this often."""
-        if self._outbox.is_due:
-            self._console.say(*self._outbox.empty())
+        if self._buffer.is_due:
+            self._console.say(*self._buffer.empty())
 
     def finish(self) -> None:
         """Send the curves' last points."""
@@ -79,7 +79,7 @@ class Meter:
             while rank.unread:
                 self.resume()
                 self.take(number, b"\n")
-        self._console.say(*self._outbox.empty())
+        self._console.say(*self._buffer.empty())
 
     def report(self) -> None:
         """Send the last values."""
@@ -114,7 +114,7 @@ class Meter:
             curves.setdefault(point.name, []).append((now, point.step, point.value))
         for name, readings in curves.items():
             left_out = max(0, counts.get(name, 0) - len(readings))
-            self._outbox.add(number, self._shown(name), readings, left_out)
+            self._buffer.add(number, self._shown(name), readings, left_out)
         for name in reader.too_slow:
             self._warn_once(
                 f"metric_definitions[{name!r}] took over {REGEX_SECONDS} s to search, and is given up: the "

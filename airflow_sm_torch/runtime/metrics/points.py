@@ -8,7 +8,7 @@ import time
 from typing import Any, Iterator, Mapping, NamedTuple, Optional, Tuple
 
 from ..reporting import messages
-from ..reporting.token_bucket import Allowance
+from ..reporting.token_bucket import TokenBucket
 from .values import finite
 
 POINTS_AT_ONCE = 10_000
@@ -31,12 +31,12 @@ class Piece(NamedTuple):
     left_out: int
 
 
-class Outbox:
+class PointBuffer:
     def __init__(self) -> None:
         self._curves: dict[tuple[int, str], list[Reading]] = {}
         self._left_out: dict[tuple[int, str], int] = {}
         self._held, self._most_held = 0, 2 * POINTS_AT_ONCE
-        self._allowance = Allowance(POINTS_AT_ONCE, POINTS_PER_SECOND)
+        self._bucket = TokenBucket(POINTS_AT_ONCE, POINTS_PER_SECOND)
         self._sent_at = float("-inf")
 
     def add(self, rank: int, name: str, readings: list[Reading], left_out: int = 0) -> None:
@@ -50,12 +50,12 @@ class Outbox:
     @property
     def is_due(self) -> bool:
         is_time = time.monotonic() > self._sent_at + _BATCH_SECONDS
-        return bool(self._curves) and is_time and self._allowance.left() >= len(self._curves)
+        return bool(self._curves) and is_time and self._bucket.left() >= len(self._curves)
 
     def empty(self) -> Iterator[str]:
         """Yield all that is held, as messages."""
-        self._thin(int(self._allowance.left()))
-        self._allowance.spend(self._held)
+        self._thin(int(self._bucket.left()))
+        self._bucket.spend(self._held)
         now = self._sent_at = time.monotonic()
         pieces = [
             _encoded(rank, name, readings[start : start + _POINTS_PER_PIECE], now, 0 if start else left_out)

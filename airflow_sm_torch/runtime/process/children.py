@@ -21,7 +21,7 @@ _KILL_TIMEOUT_SECONDS = 10
 _TICK_SECONDS = 0.2
 
 
-class Readable(Protocol):
+class HasFileno(Protocol):
     def fileno(self) -> int: ...
 
 
@@ -126,7 +126,7 @@ class Waiter:
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
 
-    def wait(self, sources: Sequence[Readable] = (), seconds: float = _TICK_SECONDS) -> None:
+    def wait(self, sources: Sequence[HasFileno] = (), seconds: float = _TICK_SECONDS) -> None:
         select.select([self._signals, *(source.fileno() for source in sources)], [], [], seconds)
         with contextlib.suppress(BlockingIOError):
             os.read(self._signals, 4096)
@@ -193,7 +193,7 @@ class Children:
         output.finish()
         return child.returncode
 
-    def wait(self, sources: Sequence[Readable], seconds: float = _TICK_SECONDS) -> None:
+    def wait(self, sources: Sequence[HasFileno], seconds: float = _TICK_SECONDS) -> None:
         """Sleep until something happens, then note which children have ended."""
         self._waiter.wait(sources, seconds)
         self._after_each_wait()

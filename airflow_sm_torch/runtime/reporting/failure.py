@@ -38,7 +38,7 @@ _LOST_PEER = re.compile(
 _BARE_LOST_PEER = re.compile(r"RuntimeError: (Connection reset by peer|Broken pipe|Socket Timeout)")
 
 
-class _Raised(NamedTuple):
+class _ParsedException(NamedTuple):
     frames: str
     # From the exception's name to the next traceback.
     text: str
@@ -66,7 +66,7 @@ def describe_exception(
     who: str, rank: int | None, return_code: int | None, traceback: str, when: float
 ) -> Failure:
     """Describe a process that raised. ``return_code`` is None if it did not get to end by itself."""
-    chain = _exceptions_in(traceback) or [_Raised("", traceback)]
+    chain = _exceptions_in(traceback) or [_ParsedException("", traceback)]
     # The first of a chain tells whether the peer was lost before the error, or during its handling.
     secondary = _is_lost_peer(chain[0].text)
     shown = chain[0] if _is_lost_peer(chain[-1].text) else chain[-1]
@@ -82,7 +82,7 @@ def describe_exception(
     )
 
 
-def describe_refusal(who: str, rank: int | None, output: str, message: str, stack: str) -> Failure:
+def describe_sys_exit(who: str, rank: int | None, output: str, message: str, stack: str) -> Failure:
     """Describe a process that has just ended by ``sys.exit(message)``."""
     summary = f"{who} exited with code 1: {_first_line(message)}"
     detail, secondary = "\n".join(_last_lines(output)), _is_lost_peer(message)
@@ -124,7 +124,7 @@ def _last_lines(output: str) -> list[str]:
     return [_RANK_PREFIX.sub("", line) for line in lines]
 
 
-def _fatal_exception(output: str, *, is_rank: bool) -> _Raised | None:
+def _fatal_exception(output: str, *, is_rank: bool) -> _ParsedException | None:
     exceptions = _exceptions_in(output)
     if exceptions and _OF_A_LAUNCHER.match(exceptions[-1].text):
         own = [each for each in exceptions if not _OF_A_LAUNCHER.match(each.text)]
@@ -139,7 +139,7 @@ def _fatal_exception(output: str, *, is_rank: bool) -> _Raised | None:
     return None if was_only_logged else exceptions[-1]
 
 
-def _with_causes(chain: list[_Raised]) -> str:
+def _with_causes(chain: list[_ParsedException]) -> str:
     """The last exception and those that it was raised from; not one that was merely being handled."""
     causes = itertools.takewhile(lambda each: each.text.endswith(_DIRECT_CAUSE), reversed(chain[:-1]))
     return "\n".join(each.text for each in (chain[-1], *causes))
@@ -151,11 +151,15 @@ def _code_and_signal(return_code: int | None) -> tuple[int | None, str | None]:
     return return_code, None
 
 
-def _exceptions_in(text: str) -> list[_Raised]:
+def _exceptions_in(text: str) -> list[_ParsedException]:
     # A syntax error in the script itself comes with a place but no header.
     blocks = _TRACEBACK_HEADER.split(text)[1:] or ([text] if text.startswith('  File "') else [])
     starts = ((block, _EXCEPTION_LINE.search(block)) for block in blocks)
-    return [_Raised(block[: start.end()], block[start.end() :].strip()) for block, start in starts if start]
+    return [
+        _ParsedException(block[: start.end()], block[start.end() :].strip())
+        for block, start in starts
+        if start
+    ]
 
 
 def _first_line(text: str) -> str:

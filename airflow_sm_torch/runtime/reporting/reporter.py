@@ -42,7 +42,7 @@ class Reporter:
             self._console.pin("failure", self._message(failure, script_report, advice))
         self._write_file(self._file_text)
 
-    def tell_who_left(self, rank: int | None, moment: float) -> None:
+    def report_early_exit(self, rank: int | None, moment: float) -> None:
         """Name the first of this node's ranks to have exited with 0. None withdraws that."""
         self._console.pin("left", messages.render("left", host=self._host, rank=rank, time=moment))
 

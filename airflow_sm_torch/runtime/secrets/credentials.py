@@ -27,7 +27,7 @@ _JSON_CHARACTER = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.", re.DOTALL
 _LOGIN_WITHOUT_SCHEME = re.compile(r"[\w.-]+[:/](?!//)(\S+)@")
 
 
-class Found(NamedTuple):
+class SecretMatch(NamedTuple):
     """A secret: characters `start` to `end` of the text or number that `steps` lead to."""
 
     steps: Steps
@@ -40,7 +40,7 @@ class Found(NamedTuple):
     plain: str
 
 
-def find(value: object, is_sensitive: IsSensitive = names_credential) -> list[Found]:
+def find(value: object, is_sensitive: IsSensitive = names_credential) -> list[SecretMatch]:
     """The secrets in any nest of dicts, lists, commands and JSON text. Some may overlap."""
     return list(_Finder(is_sensitive).within(value, (), "", 0))
 
@@ -61,7 +61,7 @@ def texts_in(value: object, steps: Steps = ()) -> Iterator[tuple[Steps, str]]:
             yield from texts_in(part, (*steps, step))
 
 
-def replaced(value: Any, replacements: Iterable[tuple[Found, str]]) -> Any:
+def replaced(value: Any, replacements: Iterable[tuple[SecretMatch, str]]) -> Any:
     """A copy of `value`, with the given text in the place of each secret."""
     by_steps: dict[Steps, list[tuple[int, int, str]]] = {}
     for found, text in replacements:
@@ -106,13 +106,15 @@ class _Finder:
     def __init__(self, is_sensitive: IsSensitive) -> None:
         self._is_sensitive = functools.lru_cache(maxsize=None)(is_sensitive)
 
-    def within(self, value: object, steps: Steps, key: str, depth: int) -> Iterator[Found]:
+    def within(self, value: object, steps: Steps, key: str, depth: int) -> Iterator[SecretMatch]:
         """`key` is the one that `value` stands under."""
         parts = _parts(value)
         if parts is None:
             text = _as_text(value)
             for span in self._in_text(text, key, depth) if text else ():
-                yield Found(steps, span.start, span.end, span.key, text[span.start : span.end], span.plain)
+                yield SecretMatch(
+                    steps, span.start, span.end, span.key, text[span.start : span.end], span.plain
+                )
         elif depth < _DEEPEST:
             items = [item for _, item in parts]
             keys = self._keys(value, key) if isinstance(value, Mapping) else self._flags(items, key)

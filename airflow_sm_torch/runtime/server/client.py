@@ -17,39 +17,39 @@ from ..setup import nodes
 from ..setup.cluster import laid_out
 from .lifeline import Lifeline
 from .manager import GRACE_SECONDS
-from .nested_runtime import TICK_SECONDS, Inner, Outer
+from .nested_runtime import TICK_SECONDS, InnerRuntime, OuterRuntime
 
 _STOPPED_EXIT_CODE = 128 + 15
 _CONNECT_SECONDS = 2
 
 
-class Client:
+class ServerClient:
     def __init__(self, job_file: Path, document: Mapping[str, Any]) -> None:
         self._job_file, self._name, self._settings = job_file, document["job_name"], document["server"]
-        self._outer = Outer()
-        self._keeper: Inner | None = None
+        self._outer = OuterRuntime()
+        self._manager: InnerRuntime | None = None
 
     def run(self) -> int:
         with contextlib.suppress(SetupError), laid_out(self._job_file):
             pass  # For the node's name. The runtime inside reports what is wrong.
         host, code, failure = nodes.host_name(Layout()), 1, None
         if "document" in self._settings and nodes.discover(Layout()).node_rank == 0:
-            self._keeper = self._start_keeper()
+            self._manager = self._start_manager()
         self._outer.info(f"Waiting for the server at {self._settings['host']}.")
-        line = self._connect()
-        if line:
-            code, failure = self._work(line)
-            line.say(done=code == 0)
-            line.close()
+        lifeline = self._connect()
+        if lifeline:
+            code, failure = self._work(lifeline)
+            lifeline.say(done=code == 0)
+            lifeline.close()
         else:
             failure = Failure(f"The server at {self._settings['host']} did not start.", time.time())
         if failure and not self._outer.is_stopped:
             self._outer.report(host, failure)
-        if self._keeper:
+        if self._manager:
             # The other nodes may need it still. If this one has failed, they will be stopped.
-            while not (self._keeper.has_ended or self._is_stopped() or code):
+            while not (self._manager.has_ended or self._is_stopped() or code):
                 time.sleep(TICK_SECONDS)
-            self._keeper.end(2 * GRACE_SECONDS)
+            self._manager.end(2 * GRACE_SECONDS)
         code = _STOPPED_EXIT_CODE if self._outer.is_stopped else code
         self._outer.say("exit", host=host, code=code)
         return code
@@ -62,35 +62,38 @@ class Client:
         address = (self._settings["host"], self._settings["lifeline_port"])
         deadline = time.monotonic() + self._settings["patience"]
         while time.monotonic() < deadline and not self._is_stopped():
-            if self._keeper and self._keeper.has_ended:
+            if self._manager and self._manager.has_ended:
                 break
             with contextlib.suppress(OSError):
-                line = Lifeline(socket.create_connection(address, _CONNECT_SECONDS))
-                line.say(job=self._name)
-                return line
+                lifeline = Lifeline(socket.create_connection(address, _CONNECT_SECONDS))
+                lifeline.say(job=self._name)
+                return lifeline
             time.sleep(2 * TICK_SECONDS)
         return None
 
-    def _work(self, line: Lifeline) -> tuple[int, Failure | None]:
+    def _work(self, lifeline: Lifeline) -> tuple[int, Failure | None]:
         node, is_told = None, False
         while not (node and node.has_ended):
             time.sleep(TICK_SECONDS)
-            line.listen()
+            lifeline.listen()
             if self._is_stopped():
                 if node is None:
                     return _STOPPED_EXIT_CODE, None
                 if not is_told:  # After a stop the deadline is the engine's alone.
                     is_told = True
                     node.stop()
-            elif "failure" in line.heard or not line.is_open:
-                summary, detail = line.heard.get("failure") or ("The server is gone, with no last word.", "")
+            elif "failure" in lifeline.heard or not lifeline.is_open:
+                summary, detail = lifeline.heard.get("failure") or (
+                    "The server is gone, with no last word.",
+                    "",
+                )
                 failure = Failure(summary, time.time(), detail)
                 return (0, None) if node and node.end(GRACE_SECONDS) == 0 else (1, failure)
-            elif node is None and line.heard.get("ready"):
-                node = Inner(self._outer, [ALONE_ARGUMENT, self._job_file])
+            elif node is None and lifeline.heard.get("ready"):
+                node = InnerRuntime(self._outer, [ALONE_ARGUMENT, self._job_file])
         return node.end(GRACE_SECONDS), None
 
-    def _start_keeper(self) -> Inner:
+    def _start_manager(self) -> InnerRuntime:
         """On this machine, in a folder below this node's."""
         layout, document = Layout(), self._settings["document"]
         root = layout.root / nodes.SERVER
@@ -108,7 +111,9 @@ class Client:
         own = {"checkpoint_dir": "checkpoints", "master_port": 0, "cluster": cluster}
         job_file.write_text(json.dumps({**document, **own}))
         variables = {ROOT_VARIABLE: str(root), "SM_TORCH_HOSTS": nodes.SERVER, "SM_TORCH_NODE_RANK": "0"}
-        return Inner(self._outer, [job_file], variables=variables, prefix=f"[{nodes.SERVER}] ".encode())
+        return InnerRuntime(
+            self._outer, [job_file], variables=variables, prefix=f"[{nodes.SERVER}] ".encode()
+        )
 
 
 def _given(channel: Path) -> Path:

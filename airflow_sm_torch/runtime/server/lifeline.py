@@ -6,12 +6,12 @@ import select
 import socket
 from typing import Any
 
-from ..launchers.peers import Wire
+from ..launchers.peers import JsonConnection
 
 _LONGEST_WORD_BYTES = 1024 * 1024
 
 
-class Lifeline(Wire):
+class Lifeline(JsonConnection):
     """What has been heard is merged into ``heard``."""
 
     def __init__(self, connection: socket.socket) -> None:

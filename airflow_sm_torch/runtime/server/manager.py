@@ -14,21 +14,21 @@ from ..metrics.tally import SERVER_RANK
 from ..reporting.failure import Failure
 from ..setup.nodes import ADDRESS_VARIABLE, SERVER
 from .lifeline import Lifeline
-from .nested_runtime import TICK_SECONDS, Inner, Outer
+from .nested_runtime import TICK_SECONDS, InnerRuntime, OuterRuntime
 from .readiness import Readiness, accepts
 
 GRACE_SECONDS = 30
 # At a stop the job's nodes get their signal at about the same time, and are the first to go.
-_GIVE_WAY_SECONDS = 10
+_STOP_DELAY_SECONDS = 10
 
 
-class Keeper:
+class ServerManager:
     def __init__(self, job_file: Path, document: Mapping[str, Any]) -> None:
         self._job_file, self._name, self._settings = job_file, document["job_name"], document["serves"]
-        self._outer = Outer()
-        self._lines: list[Lifeline] = []
+        self._outer = OuterRuntime()
+        self._lifelines: list[Lifeline] = []
         self._failure: Failure | None = None
-        self._server: Inner | None = None
+        self._server: InnerRuntime | None = None
         self._own_failure: dict[str, Any] | None = None
         self._ended_at = float("inf")
 
@@ -37,9 +37,11 @@ class Keeper:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         port = self._settings["lifeline_port"]
         try:
-            with socket.create_server((self._settings["listen"], port), family=family, backlog=4096) as door:
-                door.setblocking(False)
-                self._serve(door)
+            with socket.create_server(
+                (self._settings["listen"], port), family=family, backlog=4096
+            ) as listener:
+                listener.setblocking(False)
+                self._serve(listener)
         except OSError as error:
             self._fail(f"The server's runtime cannot use port {port}: {error.strerror}.")
         self._end_server()
@@ -51,21 +53,21 @@ class Keeper:
             time.sleep(self._settings["linger"])
         return code
 
-    def _serve(self, door: socket.socket) -> None:
+    def _serve(self, listener: socket.socket) -> None:
         settings, started = self._settings, time.monotonic()
         host, port = settings["host"], settings["ports"][0]
         if accepts("127.0.0.1", port):
             self._fail(f"The server's port {port} is in use already. Choose another, or end what uses it.")
         else:
-            self._server = Inner(self._outer, [ALONE_ARGUMENT, self._job_file], hear=self._hear)
+            self._server = InnerRuntime(self._outer, [ALONE_ARGUMENT, self._job_file], hear=self._hear)
         readiness, is_ready = Readiness(host, port, settings["probe"]), False
         leave_by = float("inf")
         while time.monotonic() < leave_by:
             time.sleep(TICK_SECONDS)
             self._outer.check_parent()
-            waited, nodes = time.monotonic() - started, self._nodes(door)
+            waited, nodes = time.monotonic() - started, self._nodes(listener)
             if self._outer.is_stopped:
-                leave_by = min(leave_by, time.monotonic() + _GIVE_WAY_SECONDS)
+                leave_by = min(leave_by, time.monotonic() + _STOP_DELAY_SECONDS)
             if self._server and self._server.has_ended:
                 self._end_server(by_itself=True)
             elif self._server and not is_ready and readiness.has_passed:
@@ -73,29 +75,31 @@ class Keeper:
                 self._outer.info(f"The server is ready, after {waited:.0f} s.")
             elif self._server and not is_ready and waited > settings["ready_timeout"]:
                 limit = f"{settings['ready_timeout']} s (ready_timeout)"
-                self._fail(f"The server was not ready after {limit}: {readiness.complaint}")
+                self._fail(f"The server was not ready after {limit}: {readiness.reason}")
                 self._end_server()
-            for line in nodes:
-                line.say(ready=is_ready)
-            if not any(line.is_open for line in nodes) and self._expects_nobody(nodes, waited):
+            for lifeline in nodes:
+                lifeline.say(ready=is_ready)
+            if not any(lifeline.is_open for lifeline in nodes) and self._expects_nobody(nodes, waited):
                 return
 
     def _expects_nobody(self, gone: list[Lifeline], waited: float) -> bool:
         if not gone and waited > self._settings["patience"]:
             self._fail(f"No node of the job came to its server within {self._settings['patience']} s.")
         # A node that has not said that it is done has failed, and the job with it.
-        has_ended = len(gone) >= self._settings["nodes"] or not all(line.heard.get("done") for line in gone)
+        has_ended = len(gone) >= self._settings["nodes"] or not all(
+            lifeline.heard.get("done") for lifeline in gone
+        )
         return has_ended or self._outer.is_stopped or waited > self._settings["patience"]
 
-    def _nodes(self, door: socket.socket) -> list[Lifeline]:
+    def _nodes(self, listener: socket.socket) -> list[Lifeline]:
         """All that have come, whether or not they are still there."""
         with contextlib.suppress(OSError):
             while True:
-                self._lines.append(Lifeline(door.accept()[0]))
-        for line in self._lines:
-            line.listen()
-        nodes = [line for line in self._lines if line.heard.get("job") == self._name]
-        self._lines = [line for line in self._lines if line.is_open or line in nodes]
+                self._lifelines.append(Lifeline(listener.accept()[0]))
+        for lifeline in self._lifelines:
+            lifeline.listen()
+        nodes = [lifeline for lifeline in self._lifelines if lifeline.heard.get("job") == self._name]
+        self._lifelines = [lifeline for lifeline in self._lifelines if lifeline.is_open or lifeline in nodes]
         self._tell()
         return nodes
 
@@ -130,6 +134,6 @@ class Keeper:
             self._tell()
 
     def _tell(self) -> None:
-        for line in self._lines:
-            if self._failure and line.heard.get("job") == self._name:
-                line.say(failure=[self._failure.summary, self._failure.detail])
+        for lifeline in self._lifelines:
+            if self._failure and lifeline.heard.get("job") == self._name:
+                lifeline.say(failure=[self._failure.summary, self._failure.detail])

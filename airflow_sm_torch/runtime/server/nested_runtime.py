@@ -25,7 +25,7 @@ _LAST_LINES = 50
 _OUTPUT_SECONDS = 10
 
 
-class Outer:
+class OuterRuntime:
     """The process that the engine has started: its output, and whether it has been told to stop."""
 
     def __init__(self) -> None:
@@ -70,12 +70,12 @@ class Outer:
             Reporter(Layout(), host, self._console).report(failure)
 
 
-class Inner:
+class InnerRuntime:
     """``hear`` takes its messages, but the last. Without it they are passed on."""
 
     def __init__(
         self,
-        outer: Outer,
+        outer: OuterRuntime,
         arguments: Sequence[str | Path],
         *,
         variables: Mapping[str, str] | None = None,

@@ -26,7 +26,7 @@ class Readiness:
     def __init__(self, host: str, port: int, probe: Mapping[str, Any] | None) -> None:
         self._host, self._port, self._probe = host, (probe or {}).get("port") or port, probe
         self.has_passed = False
-        self.complaint = f"nothing accepts on {host}:{self._port}"
+        self.reason = f"nothing accepts on {host}:{self._port}"
         threading.Thread(target=self._look, daemon=True).start()
 
     def _look(self) -> None:
@@ -35,7 +35,7 @@ class Readiness:
                 time.sleep(_CONNECT_EVERY_SECONDS)
         else:
             pause, successes = self._probe["initial_delay_seconds"], 0
-            self.complaint = "its probe's initial_delay_seconds had not passed"
+            self.reason = "its probe's initial_delay_seconds had not passed"
             while successes < self._probe["success_threshold"]:
                 time.sleep(pause)
                 pause = self._probe["period_seconds"]
@@ -55,7 +55,7 @@ class Readiness:
                 connection.request("GET", "/" + quote(probe["path"].lstrip("/"), safe="/?&=%:,+@;"))
                 status = connection.getresponse().status
         except (OSError, http.client.HTTPException) as error:
-            self.complaint = f"{asked} failed: {error}"
+            self.reason = f"{asked} failed: {error}"
             return False
-        self.complaint = f"{asked} answered {status}"
+        self.reason = f"{asked} answered {status}"
         return 200 <= status < 400

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Iterator
 
 from ..errors import SetupError
-from ..job import Cluster, load_job
+from ..job import ClusterSettings, load_job
 from ..layout import ROOT_VARIABLE, Layout
 from ..process.console import Console
 
 
 @contextlib.contextmanager
-def laid_out(job_file: Path) -> Iterator[Cluster | None]:
+def laid_out(job_file: Path) -> Iterator[ClusterSettings | None]:
     """Give the node the folder and the resourceconfig.json that SageMaker would, for as long as it runs."""
     job = None
     with contextlib.suppress(SetupError):  # The supervisor reports it.

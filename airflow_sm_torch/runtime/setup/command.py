@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Mapping, NamedTuple
 
 from ..errors import SetupError
-from ..job import Job
+from ..job import NodeJob
 from ..process.console import Console
 from .environment import LONGEST_STRING_BYTES
 
@@ -23,12 +23,12 @@ class Command(NamedTuple):
     is_python: bool
 
 
-def working_folder(job: Job, code: Path) -> Path:
+def working_folder(job: NodeJob, code: Path) -> Path:
     return code if job.has_code or job.launcher == "torchrun" else Path.cwd()
 
 
 def rank_command(
-    job: Job, code: Path, python: str, environment: Mapping[str, str], console: Console
+    job: NodeJob, code: Path, python: str, environment: Mapping[str, str], console: Console
 ) -> Command:
     arguments = [argument.encode(errors="surrogateescape") for argument in job.argv]
     for position, argument in enumerate(arguments, start=1):
@@ -44,7 +44,7 @@ def rank_command(
     return Command([*map(os.fsencode, program), *arguments], working_folder(job, code), is_python)
 
 
-def _program(job: Job, code: Path, python: str, search_path: str, console: Console) -> list[str]:
+def _program(job: NodeJob, code: Path, python: str, search_path: str, console: Console) -> list[str]:
     if job.module is not None:
         return [python, "-u", "-m", job.module]
     name, folder = job.entry_point, working_folder(job, code)
@@ -74,7 +74,7 @@ def _program(job: Job, code: Path, python: str, search_path: str, console: Conso
     return [*(interpreter or [shutil.which("bash", path=search_path) or "/bin/sh"]), str(path)]
 
 
-def _where_not(job: Job, code: Path, folder: Path) -> str:
+def _where_not(job: NodeJob, code: Path, folder: Path) -> str:
     if Path(job.entry_point).is_absolute():
         return "no file on this node. Correct the path, or take an image that has it"
     names = ", ".join(sorted(entry.name for entry in folder.iterdir())[:20]) or "nothing"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import SetupError
-from ..job import Job, read_json_object
+from ..job import NodeJob, read_json_object
 from ..layout import Layout
 from ..process.console import Console
 from . import devices, instances
@@ -28,7 +28,7 @@ class Resources(NamedTuple):
     processes: int
 
     @classmethod
-    def find(cls, job: Job, nodes: Nodes) -> Resources:
+    def find(cls, job: NodeJob, nodes: Nodes) -> Resources:
         environment = {**os.environ, **job.environment}
         # The engine's word first: it may have chosen among several types.
         instance_type = nodes.resource_config.get("current_instance_type") or job.instance_type or "local"
@@ -39,7 +39,12 @@ class Resources(NamedTuple):
 
 
 def job_environment(
-    job: Job, layout: Layout, nodes: Nodes, resources: Resources, channels: dict[str, Path], console: Console
+    job: NodeJob,
+    layout: Layout,
+    nodes: Nodes,
+    resources: Resources,
+    channels: dict[str, Path],
+    console: Console,
 ) -> dict[str, str]:
     """Return the environment of pip, torchrun and the ranks."""
     environment = {**_network_defaults(job, nodes, resources), **tool_environment(job)}
@@ -53,7 +58,7 @@ def job_environment(
     return environment
 
 
-def tool_environment(job: Job) -> dict[str, str]:
+def tool_environment(job: NodeJob) -> dict[str, str]:
     """Return the node's variables and the user's."""
     for name, value in job.environment.items():
         if not _can_be_set(name, value):
@@ -95,7 +100,7 @@ def _as_text(value: object) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
 
 
-def _network_defaults(job: Job, nodes: Nodes, resources: Resources) -> dict[str, str]:
+def _network_defaults(job: NodeJob, nodes: Nodes, resources: Resources) -> dict[str, str]:
     defaults: dict[str, str] = {}
     if _has_interface(nodes.network_interface):
         defaults.update(
@@ -115,7 +120,7 @@ def _has_interface(name: str) -> bool:
 
 
 def _job_variables(
-    job: Job, layout: Layout, nodes: Nodes, resources: Resources, channels: dict[str, Path]
+    job: NodeJob, layout: Layout, nodes: Nodes, resources: Resources, channels: dict[str, Path]
 ) -> dict[str, object]:
     master = job.master_address or nodes.hosts[0]
     # Each of these is both a variable of its own and a key of SM_TRAINING_ENV.
@@ -188,7 +193,7 @@ def _instance_group_facts(nodes: Nodes) -> dict[str, object]:
     }
 
 
-def _input_data_config(job: Job, layout: Layout) -> dict[str, object]:
+def _input_data_config(job: NodeJob, layout: Layout) -> dict[str, object]:
     path = layout.input_config / "inputdataconfig.json"
     config = read_json_object(path) if path.is_file() else {}
     return {name: config.get(name, {}) for name in job.channels}

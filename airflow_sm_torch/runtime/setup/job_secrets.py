@@ -7,20 +7,20 @@ import os
 import re
 from pathlib import Path
 
-from ..job import Job
+from ..job import NodeJob
 from ..secrets.credentials import secret_values
 
 _INCLUDED_FILE = re.compile(r"(?m)^[ \t]*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
 
 
-def secrets_of(job: Job) -> list[str]:
+def secrets_of(job: NodeJob) -> list[str]:
     """Those that the task has told of, and those among the node's own variables."""
     sources = (dict(os.environ), job.environment)
     told = [source.get(name, "") for name in (*job.secret_environment, *job.secrets) for source in sources]
     return list(dict.fromkeys([*told, *job.secret_arguments, *secret_values(sources)]))
 
 
-def secrets_in_requirements(job: Job, code: Path) -> list[str]:
+def secrets_in_requirements(job: NodeJob, code: Path) -> list[str]:
     """pip and git print the URLs that they are given, with the variables filled in."""
     variables = {**os.environ, **job.environment}
     files = [code / ((job.requirements and job.requirements.file) or "requirements.txt")]

@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from string import Template
 
-from ..job import Job
+from ..job import NodeJob
 from .nodes import Nodes
 
 _RANK0_VARIABLE = "TORCHX_RANK0_HOST"
 
 
-def expanded(job: Job, nodes: Nodes, code: Path) -> Job:
+def expanded(job: NodeJob, nodes: Nodes, code: Path) -> NodeJob:
     if job.macro_variables is None:
         return job
     values = {

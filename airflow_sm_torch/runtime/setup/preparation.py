@@ -14,8 +14,8 @@ from ..data.aws_cli import AwsCli
 from ..data.channels import Channels
 from ..data.storage import Storage
 from ..errors import SetupError
-from ..job import Job, load_job, read_json_object
-from ..launchers.base import Prepared
+from ..job import NodeJob, load_job, read_json_object
+from ..launchers.base import PreparedNode
 from ..layout import Layout
 from ..process.children import Children
 from ..process.console import Console
@@ -38,7 +38,7 @@ class Preparation:
         self._downloads = contextlib.ExitStack()
         self.storage: Storage | None = None
 
-    def prepare(self, job_file: Path) -> Prepared:
+    def prepare(self, job_file: Path) -> PreparedNode:
         layout, console = self._layout, self._console
         job = load_job(job_file)
         console.masker, console.level = Masker(secrets_of(job)), job.log_level
@@ -74,13 +74,15 @@ class Preparation:
         environment = job_environment(job, layout, members, resources, channels, console)
         _put_on_path(python, environment)
         command = rank_command(job, layout.code, python, environment, console)
-        return Prepared(job, job_file.absolute(), layout, members, resources, environment, python, command)
+        return PreparedNode(
+            job, job_file.absolute(), layout, members, resources, environment, python, command
+        )
 
     def clean_up(self) -> None:
         self._downloads.close()
         self._channels.clean_up()
 
-    def _write_hyperparameters(self, job: Job) -> None:
+    def _write_hyperparameters(self, job: NodeJob) -> None:
         """SageMaker's own file has only those of the request, which holds no secret and no long value."""
         file, written = self._layout.input_config / "hyperparameters.json", None
         with contextlib.suppress(SetupError):
@@ -94,7 +96,7 @@ class Preparation:
             if missing := ", ".join(key for key in values if key not in (written or {})):
                 self._console.warning(f"{file} lacks {missing}: {error.strerror}. SM_HPS has them all.")
 
-    def _set_up(self, job: Job, members: nodes.Nodes, resources: Resources) -> Job:
+    def _set_up(self, job: NodeJob, members: nodes.Nodes, resources: Resources) -> NodeJob:
         from . import node_setup
 
         environment = job_environment(job, self._layout, members, resources, {}, self._console)
@@ -107,7 +109,7 @@ class Preparation:
         job = job._replace(environment={name: text for name, text in variables.items() if text is not None})
         return self._with_secrets(job, {})
 
-    def _download(self, job: Job, channels: dict[str, Path]) -> None:
+    def _download(self, job: NodeJob, channels: dict[str, Path]) -> None:
         from ..data import downloads, links
 
         layout = self._layout
@@ -121,7 +123,7 @@ class Preparation:
         store, folder = scratch / links.store_name(job.name), working_folder(job, layout.code)
         self._downloads.enter_context(downloads.placed(job.downloads, store, folder, channels, self._console))
 
-    def _place_code(self, job: Job, job_folder: Path, aws: AwsCli) -> None:
+    def _place_code(self, job: NodeJob, job_folder: Path, aws: AwsCli) -> None:
         layout = self._layout
         if job.cluster:
             self.storage = Storage(job.cluster, job_folder, layout, self._console)
@@ -130,14 +132,14 @@ class Preparation:
         code = self.storage.fetch(job.code, "sm-torch-code", aws) if self.storage else layout.root / job.code
         unpacking.unpack(code, layout.code)
 
-    def _with_secrets(self, job: Job, values: dict[str, str]) -> Job:
+    def _with_secrets(self, job: NodeJob, values: dict[str, str]) -> NodeJob:
         job = job._replace(environment={**job.environment, **values})
         # Joined, because node_setup may have replaced a secret that is still one.
         secrets = [*secrets_of(job), *secrets_in_requirements(job, self._layout.code)]
         self._console.masker = self._console.masker.joined(Masker(secrets))
         return job
 
-    def _aws(self, job: Job, python: str) -> AwsCli:
+    def _aws(self, job: NodeJob, python: str) -> AwsCli:
         environment = tool_environment(job)
         _put_on_path(python, environment)
         return AwsCli(environment, self._children, self._console)

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import SetupError
-from ..launchers.base import Prepared
+from ..launchers.base import PreparedNode
 from ..launchers.rank_proxy import Slot
-from ..metrics.collector import Meter
+from ..metrics.collector import MetricCollector
 from ..process.children import Children, signal_group
 from ..process.console import Console
 from ..process.output import Output, Pipe
-from ..reporting.failure import Failure, describe_exception, describe_exit, describe_refusal
+from ..reporting.failure import Failure, describe_exception, describe_exit, describe_sys_exit
 from ..setup.environment import as_regrouped, prepend_path
 from .rank_hook import sitecustomize
 
@@ -25,23 +25,23 @@ from .rank_hook import sitecustomize
 _RECOVERY_SECONDS = 30
 
 
-class _Raised(NamedTuple):
+class _ReportedException(NamedTuple):
     time: float
     error_id: int
     traceback: str
     valid_until: float
 
 
-class _Notes(Pipe):
+class _HookEvents(Pipe):
     """The exception that a Python rank has told us about, if any."""
 
     def __init__(self) -> None:
         super().__init__()
         self._unfinished = bytearray()
-        self.raised: _Raised | None = None
+        self.raised: _ReportedException | None = None
         self.is_uncaught = False
         # The text of its last sys.exit, and where that was called.
-        self.refusal: tuple[str, str] | None = None
+        self.exit_message: tuple[str, str] | None = None
 
     def _receive(self, data: bytes) -> None:
         self._unfinished += data
@@ -54,19 +54,19 @@ class _Notes(Pipe):
             except ValueError:
                 continue  # Two threads wrote at once.
             if note["event"] == "refused":
-                self.refusal = note["message"], note["traceback"]
+                self.exit_message = note["message"], note["traceback"]
                 continue
             self.is_uncaught |= note["event"] == "uncaught"
             earlier, when = self.raised, note["time"]
             valid_until = when + _RECOVERY_SECONDS if note["event"] == "teardown_ended" else float("inf")
             if earlier and earlier.error_id == note["error_id"] and when < earlier.valid_until:
                 when = earlier.time
-            self.raised = _Raised(when, note["error_id"], note["traceback"], valid_until)
+            self.raised = _ReportedException(when, note["error_id"], note["traceback"], valid_until)
 
 
 class Rank:
     def __init__(
-        self, node: Prepared, slot: Slot, children: Children, console: Console, meter: Meter
+        self, node: PreparedNode, slot: Slot, children: Children, console: Console, collector: MetricCollector
     ) -> None:
         job, host, command = node.job, node.nodes.current_host, node.command
         # A command that starts ranks of its own has no number. It stands for the first.
@@ -78,9 +78,9 @@ class Rank:
         self._is_python = command.is_python
         self._is_under_mpi = job.launcher == "mpirun"
         self._slot = slot
-        self._notes = _Notes()
+        self._events = _HookEvents()
         self._children = children
-        self.output = Output(console.masker, console.write, functools.partial(meter.take, self.number))
+        self.output = Output(console.masker, console.write, functools.partial(collector.take, self.number))
         self._has_peers = int(slot.environment.get("WORLD_SIZE", 1)) > 1
         self._ended_at: float | None = None
         self._terminated_at: float | None = None
@@ -94,14 +94,14 @@ class Rank:
         prepend_path(environment, "PYTHONPATH", node.layout.code)
         if command.is_python:
             prepend_path(environment, "PYTHONPATH", Path(sitecustomize.__file__).absolute().parent)
-            environment[sitecustomize.DESCRIPTOR_VARIABLE] = str(self._notes.write_end)
+            environment[sitecustomize.DESCRIPTOR_VARIABLE] = str(self._events.write_end)
         try:
             self._process = children.start(
                 command.words,
                 folder=command.folder,
                 environment=environment,
                 output=self.output,
-                pass_fds=[self._notes.write_end] if command.is_python else [],
+                pass_fds=[self._events.write_end] if command.is_python else [],
                 cpus=slot.cpus,
             )
         except OSError as error:
@@ -109,7 +109,7 @@ class Rank:
 
     @property
     def pipes(self) -> list[Pipe]:
-        return [pipe for pipe in (self.output, self._notes) if pipe.is_open]
+        return [pipe for pipe in (self.output, self._events) if pipe.is_open]
 
     @property
     def is_running(self) -> bool:
@@ -123,7 +123,7 @@ class Rank:
         if return_code is not None and self._ended_at is None:
             self._ended_at = now
             self._on_end(return_code)
-        elif self._is_under_mpi and self._notes.is_uncaught and self.exit_failure is None:
+        elif self._is_under_mpi and self._events.is_uncaught and self.exit_failure is None:
             # On its way out it waits in MPI_Finalize for ranks that wait for it.
             self.exit_failure = self.failure()
         if self._awaits_group:
@@ -146,7 +146,7 @@ class Rank:
         self._children.kill(self._process)
         self.output.finish()
         self.output.close()
-        self._notes.close()
+        self._events.close()
 
     def failure(self) -> Failure | None:
         """Return the rank's own failure so far. What follows from our SIGTERM is none."""
@@ -172,14 +172,14 @@ class Rank:
             self._awaits_group = signal_group(self._process.pid, signal.SIGTERM)
 
     def _exit(self, return_code: int) -> Failure:
-        output, refusal = self.output.unmasked_tail(), self._notes.refusal
+        output, exit_message = self.output.unmasked_tail(), self._events.exit_message
         # The script may have caught the SystemExit, and then Python has not printed its text.
-        if return_code == 1 and refusal and refusal[0].strip()[-100:] in output:
-            return describe_refusal(self._name, self._named_number, output, *refusal)
+        if return_code == 1 and exit_message and exit_message[0].strip()[-100:] in output:
+            return describe_sys_exit(self._name, self._named_number, output, *exit_message)
         return describe_exit(self._name, self._named_number, return_code, output)
 
     def _exception(self, moment: float, return_code: int | None) -> Failure | None:
-        raised = self._notes.raised
+        raised = self._events.raised
         if raised is None or not raised.time <= moment <= raised.valid_until:
             return None
         return describe_exception(self._name, self.number, return_code, raised.traceback, raised.time)

@@ -13,7 +13,7 @@ from ..errors import SetupError, Stopped
 from ..launchers.base import Launcher
 from ..launchers.torchrun import Torchrun
 from ..layout import Layout, holds_files
-from ..metrics.collector import Meter
+from ..metrics.collector import MetricCollector
 from ..process.children import Children, adopt_orphans, signal_on_parent_death
 from ..process.console import Console
 from ..reporting import messages
@@ -38,7 +38,7 @@ class Supervisor:
         self._guard = guard
         self._console = Console()
         self._reporter = Reporter(layout, host, self._console)
-        self._meter = Meter(self._console)
+        self._collector = MetricCollector(self._console)
         self._children = Children(after_each_wait=self._tick)
         self._preparation = Preparation(layout, self._children, self._console)
         self._launcher: Launcher | None = None
@@ -62,7 +62,7 @@ class Supervisor:
         self._children.kill_all()
         if self._launcher:
             self._launcher.close()
-        self._meter.finish()
+        self._collector.finish()
         if failure and self._preparation.storage:
             self._reporter.report(failure)  # Now, because the engine may not wait for the upload.
         unsaved = self._save_results()
@@ -70,7 +70,7 @@ class Supervisor:
         self._report_results()
         if failure:
             self._reporter.report(failure)
-        self._give_way(failure)
+        self._wait_for_other_nodes(failure)
         self._preparation.clean_up()
         if self._stop_requested:
             return STOPPED_EXIT_CODE
@@ -92,11 +92,11 @@ class Supervisor:
             self._stop_interrupts = False
             raise Stopped
         if not is_repeat:
-            self._meter.pause()  # Until the ranks have had their signal.
+            self._collector.pause()  # Until the ranks have had their signal.
 
     def _tick(self) -> None:
         self._check_guard()
-        self._meter.send()
+        self._collector.send()
         if self._preparation.storage:
             self._preparation.storage.keep_checkpoints()
 
@@ -129,13 +129,13 @@ class Supervisor:
                 own = launcher.failure()
                 return own and (failure or own)
             self._stop_interrupts = False
-            ranks = [Rank(node, slot, children, console, self._meter) for slot in slots]
-            self._meter.start(job.metric_definitions, (rank.number for rank in ranks))
+            ranks = [Rank(node, slot, children, console, self._collector) for slot in slots]
+            self._collector.start(job.metric_definitions, (rank.number for rank in ranks))
             self._ranks = sorted(ranks, key=lambda rank: rank.number)
-            training = Training(ranks, launcher, children, self._reporter, console, self._meter)
+            training = Training(ranks, launcher, children, self._reporter, console, self._collector)
             failure = training.run(lambda: self._stop_requested)
-            self._stop_interrupts = training.goes_on
-            if self._stop_requested or not training.goes_on:
+            self._stop_interrupts = training.will_restart
+            if self._stop_requested or not training.will_restart:
                 return failure
 
     def _save_results(self) -> Failure | None:
@@ -146,7 +146,7 @@ class Supervisor:
             return Failure(f"Saving on {self._host} failed: {error}", time.time(), detail=error.detail)
         return None
 
-    def _give_way(self, failure: Failure | None) -> None:
+    def _wait_for_other_nodes(self, failure: Failure | None) -> None:
         """A cluster ends all nodes once one has ended, and the one that matters may still be uploading."""
         storage = self._preparation.storage
         if storage is None:
@@ -163,7 +163,7 @@ class Supervisor:
         return any(rank.number == 0 for rank in self._ranks)
 
     def _report_results(self) -> None:
-        self._meter.report()
+        self._collector.report()
         self._console.say(messages.render("model", is_empty=not holds_files(self._layout.model)))
 
     def _setup_failure(self, error: Exception) -> Failure:

@@ -6,7 +6,7 @@ import time
 from typing import Callable
 
 from ..launchers.base import Launcher
-from ..metrics.collector import Meter
+from ..metrics.collector import MetricCollector
 from ..process.children import Children
 from ..process.console import Console
 from ..process.output import PIPE_BYTES
@@ -34,10 +34,10 @@ class Training:
         children: Children,
         reporter: Reporter,
         console: Console,
-        meter: Meter,
+        collector: MetricCollector,
     ) -> None:
-        self._meter = meter
-        self._has_told_who_left = False
+        self._collector = collector
+        self._has_reported_early_exit = False
         self._is_trickling = False
         self._ranks = ranks
         self._launcher = launcher
@@ -46,7 +46,7 @@ class Training:
         self._console = console
         self._launcher_failure: Failure | None = None
         # Whether the launcher will give out new slots.
-        self.goes_on = False
+        self.will_restart = False
 
     def run(self, stop_requested: Callable[[], bool]) -> Failure | None:
         """Block until the node is done. Return the failure that came first, if there was one."""
@@ -66,9 +66,9 @@ class Training:
         if stop_requested() and self._launcher_failure and self._launcher_failure.secondary:
             self._launcher_failure = None  # The stop only reached another node first.
         if not (stop_requested() or launcher.has_ended):
-            self.goes_on = launcher.is_regrouping or (self._has_failed() and launcher.has_restarts_left)
-        if self.goes_on:
-            return self._make_way(stop_requested)
+            self.will_restart = launcher.is_regrouping or (self._has_failed() and launcher.has_restarts_left)
+        if self.will_restart:
+            return self._restart(stop_requested)
 
         launcher.wind_down(is_stop=stop_requested())
         self._wait_until(lambda: not launcher.has_own_ranks)
@@ -85,23 +85,23 @@ class Training:
             self._console.error(self._launcher_failure.detail)
         return cause
 
-    def _make_way(self, stop_requested: Callable[[], bool]) -> Failure | None:
+    def _restart(self, stop_requested: Callable[[], bool]) -> Failure | None:
         cause = self._cause()
         self._console.warning(f"Starting over. {cause.summary if cause else 'The nodes are regrouping.'}")
         self._end_ranks(stop_requested)
         for rank in self._ranks:
             rank.discard()
-        self._meter.finish()
-        if self._has_told_who_left:
-            self._reporter.tell_who_left(None, time.time())
+        self._collector.finish()
+        if self._has_reported_early_exit:
+            self._reporter.report_early_exit(None, time.time())
         self._launcher.start_over()
         return cause
 
     def _end_ranks(self, stop_requested: Callable[[], bool]) -> None:
         for rank in self._ranks:
             rank.terminate()
-        self._meter.resume()
-        if not (self._all_ended() or self.goes_on):
+        self._collector.resume()
+        if not (self._all_ended() or self.will_restart):
             why = "Told to stop" if stop_requested() else "The job has failed"
             self._console.info(f"{why}: sent SIGTERM to the ranks that still run.")
             cause = self._cause()
@@ -120,15 +120,15 @@ class Training:
                 self._children.wait([*pipes, *self._launcher.sources])
             self._launcher.update()
             self._is_trickling = 0 < max((rank.update() for rank in self._ranks), default=0) < PIPE_BYTES // 8
-            self._tell_who_left()
+            self._report_early_exit()
 
-    def _tell_who_left(self) -> None:
+    def _report_early_exit(self) -> None:
         """Only Airflow hears from all nodes whether some rank was still waiting for it."""
         left = [(moment, rank.number) for rank in self._ranks if (moment := rank.left_at())]
-        if left and not self._has_told_who_left:
-            self._has_told_who_left = True
+        if left and not self._has_reported_early_exit:
+            self._has_reported_early_exit = True
             moment, number = min(left)
-            self._reporter.tell_who_left(number, moment)
+            self._reporter.report_early_exit(number, moment)
 
     def _all_ended(self) -> bool:
         return not any(rank.is_running for rank in self._ranks)

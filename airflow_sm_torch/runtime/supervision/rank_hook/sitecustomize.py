@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DESCRIPTOR_VARIABLE = "SM_TORCH_NOTES_FD"
 
 
-class _Witness:
+class _ExceptionHook:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._pid = os.getpid()
@@ -110,7 +110,7 @@ class _Witness:
 def _install() -> None:
     descriptor = os.environ.pop(DESCRIPTOR_VARIABLE, None)
     if descriptor is not None:
-        _Witness(int(descriptor))
+        _ExceptionHook(int(descriptor))
         os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].partition(os.pathsep)[2]
     sys.path.remove(__file__.rpartition(os.sep)[0])
     this_module = sys.modules.pop(__name__)

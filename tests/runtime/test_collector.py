@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from airflow_sm_torch.backends.base import LogLine
 from airflow_sm_torch.lifecycle.logs.series import StreamMetrics, last_values
 from airflow_sm_torch.runtime.metrics import tally
-from airflow_sm_torch.runtime.metrics.collector import LINES_READ, LINES_SKIMMED, Meter
+from airflow_sm_torch.runtime.metrics.collector import LINES_READ, LINES_SKIMMED, MetricCollector
 from airflow_sm_torch.runtime.metrics.points import POINTS_AT_ONCE
 from airflow_sm_torch.runtime.process.console import Console
 from airflow_sm_torch.runtime.process.output import Output
@@ -41,18 +41,18 @@ class Measured:
         log = Log()
         log.masker = Masker(secrets)
         log.say(messages.render("start", measures=True))
-        meter = Meter(log)
-        meter.start(definitions, [0])
-        output = Output(log.masker, log.write if keeps_output else None, lambda data: meter.take(0, data))
+        collector = MetricCollector(log)
+        collector.start(definitions, [0])
+        output = Output(log.masker, log.write if keeps_output else None, lambda data: collector.take(0, data))
         for chunk in chunks:
             os.write(output.write_end, chunk)
             output.drain()
-            meter.send()
+            collector.send()
         output.finish()
         os.close(output.write_end)
         output.close()
-        meter.finish()
-        meter.report()
+        collector.finish()
+        collector.report()
         self.log = log.text.decode(errors="replace")
         lines = self.log.split("\n")
         self.said = list(filter(None, map(messages.parse, lines)))
@@ -143,17 +143,17 @@ def test_a_regex_that_backtracks_skips_ordinary_lines_and_is_given_up_on_another
 
 def test_a_stop_breaks_into_a_running_regex_which_goes_on_afterwards():
     log = Log()
-    meter = Meter(log)
-    meter.start(SLOW, [0])
-    previous = signal.signal(signal.SIGPROF, lambda *_: meter.pause())
+    collector = MetricCollector(log)
+    collector.start(SLOW, [0])
+    previous = signal.signal(signal.SIGPROF, lambda *_: collector.pause())
     try:
         signal.setitimer(signal.ITIMER_PROF, 0.05)
-        meter.take(0, f"{ORDINARY} loss=0.25\n".encode())
+        collector.take(0, f"{ORDINARY} loss=0.25\n".encode())
     finally:
         signal.signal(signal.SIGPROF, previous)
     assert b"given up" not in log.text
 
-    meter.finish()
+    collector.finish()
     assert b"given up" in log.text
 
 

@@ -14,13 +14,13 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from airflow_sm_torch.job.errors import EngineUnreachableError, InvalidJobError, Problem, SmTorchError
-from airflow_sm_torch.registry.store import Store
-from airflow_sm_torch.registry.version import Entry, ModelVersion, digest
+from airflow_sm_torch.registry.store import ModelStore
+from airflow_sm_torch.registry.version import ModelEntry, ModelVersion, digest
 
 _ALWAYS_SEARCHED = 99
 _CLOCK_SKEW = timedelta(hours=1)
 # After so many numbers in a row that are deleted or not a gate's, a listing is the cheaper way on.
-_MOST_STRANGERS = 20
+_MOST_MISSES = 20
 
 
 class Rollback(NamedTuple):
@@ -31,7 +31,7 @@ class Rollback(NamedTuple):
 class Registry:
     """Methods raise `EngineError` if the store gives no answer."""
 
-    def __init__(self, address: str, store: Store) -> None:
+    def __init__(self, address: str, store: ModelStore) -> None:
         self.address = address
         self._store = store
 
@@ -51,7 +51,11 @@ class Registry:
         return self._latest_accepted(newest, self._recent(newest), as_of, not_of)
 
     def submit(
-        self, entry: Entry, *, since: datetime | None = None, image: Callable[[], str | None] = lambda: None
+        self,
+        entry: ModelEntry,
+        *,
+        since: datetime | None = None,
+        image: Callable[[], str | None] = lambda: None,
     ) -> ModelVersion:
         """Register a candidate, unless it is there, and return it judged. Safe to repeat after any failure.
 
@@ -133,7 +137,7 @@ class Registry:
 
     def _recent(self, newest: int) -> list[ModelVersion]:
         """The versions from `newest` down to the first with a verdict. None before that awaits one."""
-        found, strangers = [], 0
+        found, misses = [], 0
         numbers: Iterator[int] = iter(range(newest, 0, -1))
         while number := next(numbers, 0):
             version = self._store.get(number)
@@ -141,8 +145,8 @@ class Registry:
                 found.append(version)
                 if version.verdict:
                     break
-            strangers = 0 if version and version.rule else strangers + 1
-            if strangers == _MOST_STRANGERS:
+            misses = 0 if version and version.rule else misses + 1
+            if misses == _MOST_MISSES:
                 numbers = self._gated_before(number)
         return found
 

@@ -12,7 +12,7 @@ from airflow_sm_torch.job.errors import Problem
 
 
 @dataclass(frozen=True)
-class Import:
+class DescriptorState:
     descriptor: Descriptor
     # Where the descriptor's relative paths start.
     folder: Path

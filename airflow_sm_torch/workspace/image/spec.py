@@ -17,7 +17,7 @@ _LAYOUT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageSpec:
     """`architecture` is the nodes', in Docker's words, if it is known."""
 
     bundle: Bundle
