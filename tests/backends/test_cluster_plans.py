@@ -45,12 +45,12 @@ EFS = {
 SETTINGS = {
     "`image_uri`": {"image_uri": IMAGE},
     "`instance_count=(min, max)`": {"instance_count": (1, 2)},
-    '[`launcher="image"`](runtime.md#launchers)': {
+    '[`launcher="image"`](node.md#launchers)': {
         "launcher": "image",
         "entry_point": None,
         "source_dir": None,
     },
-    "[`server`](server.md)": {"server": {"command": ["serve"], "ports": [8080]}},
+    "[`server`](servers.md)": {"server": {"command": ["serve"], "ports": [8080]}},
     "The other launchers, `node_setup`, `downloads`": {
         "launcher": "mpirun",
         "node_setup": ["true"],
@@ -88,7 +88,7 @@ def plan(tmp_path, monkeypatch, local_root):
 def test_the_manuals_table_says_what_each_back_end_refuses(plan, sagemaker):
     sagemaker.put("rows/a")
     table = (
-        (ROOT / "docs" / "back-ends.md")
+        (ROOT / "docs" / "reference" / "back-ends.md")
         .read_text(encoding="utf-8")
         .partition("| Setting |")[2]
         .partition("\n\n")[0]
