@@ -61,7 +61,7 @@ def _recipe_arguments(job: FileJob, files: JobFiles) -> dict[str, Any]:
     # Only those that the file lacks: in the DAG they would win over it.
     used = {
         name: own[name]
-        for name, value in files.fallbacks._asdict().items()
+        for name, value in files.caller._asdict().items()
         if name == "backend"
         or (value and str(own.get(name)).removeprefix("ml.") == value.removeprefix("ml."))
     }

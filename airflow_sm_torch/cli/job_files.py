@@ -17,7 +17,8 @@ from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES
 from airflow_sm_torch.cli.job_grammar import COMPONENT_KEYS
 from airflow_sm_torch.importers.formats import Format, format_of
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, refusal
+from airflow_sm_torch.importers.imported import Imported, refusal
+from airflow_sm_torch.importers.precedence import CallerValues, override_file
 from airflow_sm_torch.importers.reading import unreadable
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
@@ -81,7 +82,7 @@ class JobFiles:
         self.files: list[str | None] = [word for word in flags.words if word not in self.overrides]
         self.files = self.files or [self._implied_file()]
         is_local = flags.instance_type in LOCAL_INSTANCE_TYPES
-        self.fallbacks = Fallbacks(
+        self.caller = CallerValues(
             "local" if is_local else flags.backend and flags.backend.lower(),
             flags.image,
             flags.role,
@@ -120,19 +121,19 @@ class JobFiles:
             from airflow_sm_torch.importers.hyperpod import import_recipe
 
             recipe = str(given) if is_name or path is None else path
-            imported = import_recipe(recipe, self.fallbacks, overrides=self.overrides, **self.recipe_files)
+            imported = import_recipe(recipe, self.caller, overrides=self.overrides, **self.recipe_files)
         elif path and kind == "descriptor":
             from airflow_sm_torch.importers.anubis import import_descriptor
 
             changes = dict(flags.set)
             if isinstance(code := changes.get("source_dir"), str):
                 changes["source_dir"] = _absolute(code)
-            imported = import_descriptor(path, self.fallbacks, changes)
+            imported = import_descriptor(path, self.caller, changes)
         else:
             imported = self._torchx(path, kind)
         settings = self._settings(imported)
         warnings = (*imported.warnings, *self._unused_flags(imported.arguments))
-        arguments = merged(imported.arguments, settings, by_name=True)
+        arguments = override_file(imported.arguments, settings)
         return FileJob(kind, replace(imported, arguments=arguments, warnings=warnings), settings)
 
     def _torchx(self, path: Path | None, kind: Format) -> Imported:
@@ -149,7 +150,7 @@ class JobFiles:
             raise InvalidJobError(Problem("-cfg", NO_VALUE, str(error))) from None
         return import_torchx(
             config,
-            self.fallbacks,
+            self.caller,
             folder=Path.cwd(),
             component=component,
             cfg=cfg,
@@ -191,7 +192,7 @@ class JobFiles:
 
     def _unused_flags(self, arguments: dict[str, Any]) -> Iterator[str]:
         taken = {**arguments.get("options", {}), **arguments}
-        for name, given in self.fallbacks._asdict().items():
+        for name, given in self.caller._asdict().items():
             own = taken.get(name)
             if (
                 name in _FLAG_OF

@@ -1,4 +1,4 @@
-"""What every importer takes and gives."""
+"""What every importer returns, and how it reports problems."""
 
 from __future__ import annotations
 
@@ -7,21 +7,11 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.secrets import masked_by_key
 from airflow_sm_torch.runtime.secrets.credential_names import names_credential
-
-
-class Fallbacks(NamedTuple):
-    """`backend` overrules the file. The rest count where the file lacks them, and the engine has a use."""
-
-    backend: str | None = None
-    image_uri: str | None = None
-    role: str | None = None
-    instance_type: str | None = None
-    output_path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,40 +50,6 @@ def refusal(path: Path, problems: Iterable[Problem]) -> InvalidJobError:
 def _shown(problem: Problem) -> object:
     key = problem.argument.rpartition(".")[2]
     return masked_by_key({key: problem.value}, names_credential)[key]
-
-
-def placed(
-    backend: str, arguments: Mapping[str, Any], options: Mapping[str, Any], fallbacks: Fallbacks
-) -> dict[str, Any]:
-    """All arguments for `backend`, with the fallbacks and without blanks.
-
-    `image_uri`, `output_path`, and the options `role` and `instance_type` may be given for any engine: each
-    is dropped where it has no use, and the instance type is spelt as the engine needs it.
-    """
-    common, own = dict(arguments), dict(options)
-    for values, name in (common, "image_uri"), (common, "output_path"), (own, "role"), (own, "instance_type"):
-        values[name] = values.get(name) or getattr(fallbacks, name)
-    kind = own["instance_type"]
-    if backend != "sagemaker":
-        del own["role"]
-    elif isinstance(kind, str) and "." in kind and not kind.startswith("ml."):
-        own["instance_type"] = f"ml.{kind}"
-    if backend == "local":
-        del own["instance_type"]
-        if "://" in str(common["output_path"]):
-            del common["output_path"]
-    if backend == "ray":
-        del common["image_uri"]
-    return _without_blanks({"backend": backend, **common, "options": _without_blanks(own)})
-
-
-def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
-    # An empty list of requirements is not blank: it turns the bundle's own off.
-    return {
-        name: value
-        for name, value in values.items()
-        if value is not None and (value not in ({}, []) or name == "requirements")
-    }
 
 
 def dag_id(name: str) -> str:

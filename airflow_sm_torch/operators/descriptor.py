@@ -14,9 +14,9 @@ from airflow.sdk import DAG
 from airflow_sm_torch.backends.registry import BACKENDS, options_model
 from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES
 from airflow_sm_torch.importers.anubis import import_descriptor
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, placed, refusal
+from airflow_sm_torch.importers.imported import Imported, refusal
+from airflow_sm_torch.importers.precedence import CallerValues, override_descriptor
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
-from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.operators.arguments.literals import as_literals
 from airflow_sm_torch.operators.arguments.parse_time import unknown_keywords
@@ -58,7 +58,7 @@ def dag_from_descriptor(
     if isinstance(code := given.get("source_dir"), str | os.PathLike):
         # So that the importer can tell whether the descriptor lies among the code.
         given["source_dir"] = resolved(os.fspath(code), dag_file.parent)
-    imported = import_descriptor(path, Fallbacks(backend), given)
+    imported = import_descriptor(path, CallerValues(backend), given)
     for warning in imported.warnings:
         log.warning("%s: %s", imported.path, warning)
 
@@ -98,11 +98,6 @@ def _option_names() -> set[str]:
 
 
 def _arguments(imported: Imported, keywords: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    own = as_literals(imported.arguments)
-    backend = own.pop("backend")
-    if backend == "sagemaker" and "aws_conn_id" in options:
+    if imported.arguments["backend"] == "sagemaker" and "aws_conn_id" in options:
         keywords = {"conn_id": options.pop("aws_conn_id"), **keywords}
-    # They stand for ml.args, and so follow the words of the command.
-    keywords["arguments"] = [*own.get("arguments", ()), *(keywords.get("arguments") or ())]
-    options = merged(own.pop("options", {}), options, by_name=True)
-    return placed(backend, merged(own, keywords), options, Fallbacks())
+    return override_descriptor(as_literals(imported.arguments), keywords, options)

@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.importers.hyperpod import import_recipe
-from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.importers.precedence import (
+    CALLER_OPTIONS,
+    CallerValues,
+    override_recipe,
+    override_unless_none,
+)
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
-from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.operators.arguments.checks import refuse_literals
 from airflow_sm_torch.operators.exceptions import without_retry
@@ -94,7 +98,7 @@ class HyperPodRecipeOperator(TorchJobOperator):
             if value is not None and (name in self._stated or value != _DEFAULTS[name])
         }
         from_files = {name: value for name, value in self._imported().items() if name in COMMON_ARGUMENTS}
-        return {**arguments, **_laid_over(from_files, stated)}
+        return {**arguments, **override_recipe(from_files, stated)}
 
     def engine_options(self) -> object:
         stated = self.options or {}
@@ -108,8 +112,8 @@ class HyperPodRecipeOperator(TorchJobOperator):
         elif self.backend_name() != "local" and self.aws_conn_id != "aws_default":
             flat = {"aws_conn_id": self.aws_conn_id}
         # These two have gone through the importer, which spells or drops them for the engine.
-        own = {name: value for name, value in stated.items() if name not in ("role", "instance_type")}
-        return _with_changes(self._imported().get("options", {}), {**flat, **own})
+        own = {name: value for name, value in stated.items() if name not in CALLER_OPTIONS}
+        return override_unless_none(self._imported().get("options", {}), {**flat, **own})
 
     def connection_id(self, default: str | None) -> str | None:
         if self.backend_name() == "sagemaker" and not self.conn_id:
@@ -143,40 +147,11 @@ class HyperPodRecipeOperator(TorchJobOperator):
         )
         imported = import_recipe(
             str(self.recipe) if self.collection and not os.path.isfile(file) else file,  # noqa: PTH113
-            Fallbacks(*(str(value) if value else None for value in stated)),
+            CallerValues(*(str(value) if value else None for value in stated)),
             overrides=self.overrides or (),  # type: ignore[arg-type]
-            overrule=True,
+            caller_wins=True,
             **paths,
         )
         for warning in imported.warnings:
             self.log.warning("%s", warning)
         return imported.arguments
-
-
-def _laid_over(from_files: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
-    from airflow_sm_torch.importers.hyperpod.translation import without_macros
-
-    if stated.keys() & {"source_dir", "git_config"}:
-        from_files = merged(from_files, {"source_dir": None, "git_config": None})
-    if isinstance(secrets := stated.get("secrets"), Mapping):
-        from_files = merged(from_files, {"environment": dict.fromkeys(secrets)})
-    # The recipe's own commands fetch its code.
-    if isinstance(more := stated.get("node_setup"), list | tuple | str):
-        stated["node_setup"] = [
-            *from_files.get("node_setup", []),
-            *([more] if isinstance(more, str) else more),
-        ]
-    if from_files.get("macros") and isinstance(stated.get("environment"), Mapping) and "macros" not in stated:
-        stated["environment"] = without_macros(stated["environment"])
-    return _with_changes(from_files, stated)
-
-
-def _with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Dicts merge, and anything else replaces."""
-    result = dict(values)
-    for name, change in changes.items():
-        if isinstance(change, Mapping) and isinstance(values.get(name), Mapping):
-            result[name] = merged(values[name], change, by_name=True)
-        elif change is not None:
-            result[name] = change
-    return result

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.importers.torchx import import_torchx
 from airflow_sm_torch.operators.arguments.literals import as_literals
 from airflow_sm_torch.workspace.sources import resolved
@@ -41,7 +41,7 @@ def arguments_from_torchx(
     folder = Path(inspect.stack(0)[1].filename).absolute().parent
     imported = import_torchx(
         resolved(os.fspath(config), folder) if config else None,
-        Fallbacks(scheduler),
+        CallerValues(scheduler),
         folder=folder,
         component=component,
         cfg=cfg or {},

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from airflow_sm_torch.importers.anubis import import_descriptor
-from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.job.errors import InvalidJobError
 from tests.importers.descriptors import SERVER, metrics, write_descriptor
 from tests.workspace.trees import make_tree
@@ -22,7 +22,7 @@ ECHO = f"{sys.executable} -c 'import json, sys; print(json.dumps(sys.argv[1:]))'
 @pytest.fixture
 def imported(tmp_path):
     return lambda backend=None, **keys: import_descriptor(
-        write_descriptor(tmp_path, **keys), Fallbacks(backend)
+        write_descriptor(tmp_path, **keys), CallerValues(backend)
     )
 
 

@@ -8,7 +8,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from airflow_sm_torch.importers.hyperpod import import_recipe
-from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.job.errors import InvalidJobError
 from tests.support.tasks import ROLE
 from tests.workspace.trees import make_tree
@@ -30,15 +30,15 @@ PAIRS = [(name, engine) for name, engines in SUPPORTED.items() for engine in eng
 
 def imported(name, backend=None, overrides=(), **rest):
     rest = {"collection": COLLECTION, **rest}
-    return import_recipe(name, Fallbacks(backend, IMAGE, ROLE), overrides=overrides, **rest)
+    return import_recipe(name, CallerValues(backend, IMAGE, ROLE), overrides=overrides, **rest)
 
 
 def arguments(*given, **named):
     return imported(*given, **named).arguments
 
 
-def alone(name, *overrides, **fallbacks):
-    return import_recipe(COLLECTION / "recipes" / f"{name}.yaml", Fallbacks(**fallbacks), overrides=overrides)
+def alone(name, *overrides, **caller):
+    return import_recipe(COLLECTION / "recipes" / f"{name}.yaml", CallerValues(**caller), overrides=overrides)
 
 
 def shipped(job):

@@ -8,7 +8,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from airflow_sm_torch.importers.hyperpod import import_recipe
-from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.job.errors import InvalidJobError
 from tests.importers.test_hyperpod import COLLECTION, HF, SCRIPT, alone, arguments, refusal, shipped
 
@@ -174,13 +174,13 @@ def test_no_value_of_another_type_gives_a_traceback(tmp_path, backend, parts):
             part[last] = value
             (file := tmp_path / "job.yaml").write_text(yaml.dump(document, Dumper=yaml.CSafeDumper))
             with suppress(InvalidJobError):
-                accepted += bool(import_recipe(file, Fallbacks(backend)))
+                accepted += bool(import_recipe(file, CallerValues(backend)))
     assert accepted > 20
 
 
 def custom_script(tmp_path, lines):
     (tmp_path / "job.yaml").write_text(f"training_cfg:\n  entry_script: /fit.py\n{lines}")
-    return import_recipe(tmp_path / "job.yaml", Fallbacks("slurm"))
+    return import_recipe(tmp_path / "job.yaml", CallerValues("slurm"))
 
 
 @pytest.mark.parametrize(

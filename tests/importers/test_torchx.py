@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_sm_torch import TorchJobOperator, arguments_from_torchx
-from airflow_sm_torch.importers.imported import Fallbacks
+from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.importers.torchx import import_torchx
 from airflow_sm_torch.job.errors import InvalidJobError
 from tests.support.tasks import IMAGE, ROLE, Task
@@ -27,7 +27,7 @@ def read(project):
     def imported(text, backend=None, **component):
         (project / ".torchxconfig").write_bytes(text if isinstance(text, bytes) else text.encode())
         return import_torchx(
-            project / ".torchxconfig", Fallbacks(backend), folder=project, component=component
+            project / ".torchxconfig", CallerValues(backend), folder=project, component=component
         )
 
     return imported
@@ -157,9 +157,9 @@ def test_the_first_value_wins(project, tmp_path, monkeypatch):
     (tmp_path / "named").write_text(DDP + "[slurm]\nqos = named")
 
     def options(backend=None):
-        return import_torchx(None, Fallbacks(backend), folder=project, cfg={"partition": "given"}).arguments[
-            "options"
-        ]
+        return import_torchx(
+            None, CallerValues(backend), folder=project, cfg={"partition": "given"}
+        ).arguments["options"]
 
     assert options() == {"partition": "given", "qos": "home", "account": "cwd"}
     monkeypatch.setenv("TORCHXCONFIG", str(tmp_path / "named"))

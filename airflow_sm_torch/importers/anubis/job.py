@@ -12,7 +12,8 @@ from airflow_sm_torch.importers.anubis.parsing import read_descriptor
 from airflow_sm_torch.importers.anubis.schema import SINGLE_RUN, Descriptor, OutputTable
 from airflow_sm_torch.importers.anubis.translation_state import DescriptorState
 from airflow_sm_torch.importers.credentials import without_secret_files
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed, refusal
+from airflow_sm_torch.importers.imported import Imported, dag_id, refusal
+from airflow_sm_torch.importers.precedence import CallerValues, arguments_for
 from airflow_sm_torch.job.errors import Problem, suggest
 from airflow_sm_torch.job.secrets import Secrets
 from airflow_sm_torch.runtime.secrets.credential_names import names_credential
@@ -49,13 +50,13 @@ _ORIGINS = {
 
 def import_descriptor(
     path: Path,
-    fallbacks: Fallbacks = Fallbacks(),  # noqa: B008
+    caller: CallerValues = CallerValues(),  # noqa: B008
     given: Mapping[str, Any] = MappingProxyType({}),
 ) -> Imported:
     """`given` has the arguments and options that the caller will lay over the result, to be left room for."""
     warnings: list[str] = []
     descriptor = read_descriptor(path, warnings)
-    backend = _backend(path, descriptor, fallbacks.backend)
+    backend = _backend(path, descriptor, caller.backend)
     state = DescriptorState(descriptor, path.absolute().parent, backend, given, warnings)
     instance_type = machines.instance_type_of(state)
     environment = commands.environment_of(state, descriptor.env.vars)
@@ -77,7 +78,7 @@ def import_descriptor(
     }
     if state.problems:
         raise refusal(path, state.problems)
-    arguments = placed(backend, arguments, _options(state, instance_type), fallbacks)
+    arguments = arguments_for(backend, arguments, _options(state, instance_type), caller)
     # Whoever may see the DAG sees these.
     secrets = Secrets.among(arguments, names_credential)
     labels = secrets.mask(descriptor.info.labels).items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from airflow_sm_torch.backends.slurm.times import seconds_of
@@ -15,7 +16,8 @@ from airflow_sm_torch.importers.hyperpod.interpolation import Resolver
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, without_credentials
 from airflow_sm_torch.importers.hyperpod.sizes import read_sizes
 from airflow_sm_torch.importers.hyperpod.translation_state import RecipeState
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed
+from airflow_sm_torch.importers.imported import Imported, dag_id
+from airflow_sm_torch.importers.precedence import CALLER_OPTIONS, CallerValues, arguments_for, escape_macros
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.runtime.setup.instances import ec2_name
 
@@ -27,7 +29,7 @@ _MULTI_NODE = {
 }
 
 
-def translate(composed: Composed, fallbacks: Fallbacks, overrule: bool) -> Imported:
+def translate(composed: Composed, caller: CallerValues, caller_wins: bool) -> Imported:
     backend = composed.backend
     # The launcher resolves a Nova recipe by itself, so that one may refer to its keys from its own top.
     is_nova = family_of(composed.tree).name == "nova"
@@ -40,7 +42,7 @@ def translate(composed: Composed, fallbacks: Fallbacks, overrule: bool) -> Impor
     state.ignore("recipes", "cluster_type", "cluster.cluster_type", "debug", "training_config")
     state.ignore("base_results_dir", *resolver.variables - {"cluster", "git", "training_cfg"})
     state.problems += _unfilled(tree[state.stage], state.stage)
-    _read_basics(state, fallbacks, overrule)
+    _read_basics(state, caller, caller_wins)
     read_sizes(state)
     _read_launch(state, composed)
     if state.problems:
@@ -56,7 +58,7 @@ def translate(composed: Composed, fallbacks: Fallbacks, overrule: bool) -> Impor
     return Imported(
         composed.path,
         dag_id(name),
-        without_secret_files(placed(backend, state.arguments, state.options, fallbacks), files),
+        without_secret_files(arguments_for(backend, state.arguments, state.options, caller), files),
         state.origins,
         tuple(state.warnings),
         description=title if isinstance(title := at(tree, "recipes.display_name"), str) else None,
@@ -87,7 +89,7 @@ def _unfilled(value: Any, key: str) -> Iterator[Problem]:
         yield Problem(key, MISSING, f"It must be filled in. Add the override {key}=...")
 
 
-def _read_basics(state: RecipeState, fallbacks: Fallbacks, overrule: bool) -> None:
+def _read_basics(state: RecipeState, caller: CallerValues, caller_wins: bool) -> None:
     is_sagemaker = state.backend == "sagemaker"
     places = {
         "image_uri": [f"{sagemaker.ESTIMATOR}.image_uri"] * is_sagemaker + ["container"],
@@ -98,11 +100,12 @@ def _read_basics(state: RecipeState, fallbacks: Fallbacks, overrule: bool) -> No
     if state.backend == "slurm" and str(state.tree["base_results_dir"]).startswith("/"):
         places["output_path"] = ["base_results_dir"]
     for name, keys in places.items():
-        key, given = state.first(*keys) if keys else "", getattr(fallbacks, name)
-        value = (None if (overrule and given) or not key else state.text(key)) or given
+        key = state.first(*keys) if keys else ""
+        read = partial(state.text, key) if keys else lambda: None
+        value = caller.choose(name, read, caller_wins=caller_wins)
         if name == "instance_type" and value:
             value = value.lower()
-        (state.option if name in ("role", "instance_type") else state.argument)(name, key, value)
+        (state.option if name in CALLER_OPTIONS else state.argument)(name, key, value)
     if state.backend == "local":
         state.arguments.pop("image_uri", None)
     fitting = state.texts("recipes.instance_types")
@@ -146,7 +149,7 @@ def _read_launch(state: RecipeState, composed: Composed) -> None:
     if not state.is_custom:
         _ship_recipe(state)
     if state.arguments.get("macros"):
-        state.arguments["environment"] = without_macros(state.arguments["environment"])
+        state.arguments["environment"] = escape_macros(state.arguments["environment"])
 
 
 def _ship_recipe(state: RecipeState) -> None:
@@ -163,10 +166,3 @@ def _ship_recipe(state: RecipeState) -> None:
         state.problems.append(Problem("recipes.training_config", NO_VALUE, "This family needs it. Add it."))
     text = as_yaml(without_credentials(recipe, state.tree, state.arguments["environment"]))
     state.argument("files", "recipes", {place: text})
-
-
-def without_macros(environment: dict[str, Any]) -> dict[str, Any]:
-    """A recipe's path is a macro, but the variables beside it are plain text."""
-    return {
-        name: text.replace("$", "$$") if isinstance(text, str) else text for name, text in environment.items()
-    }

@@ -13,7 +13,8 @@ from typing import Any
 
 from airflow_sm_torch.backends.ray.options import ADDRESS_OPTIONS
 from airflow_sm_torch.importers.credentials import without_secret_files
-from airflow_sm_torch.importers.imported import Fallbacks, Imported, dag_id, placed, refusal
+from airflow_sm_torch.importers.imported import Imported, dag_id, refusal
+from airflow_sm_torch.importers.precedence import CALLER_OPTIONS, CallerValues, arguments_for
 from airflow_sm_torch.importers.torchx.component import KEYS, read_component
 from airflow_sm_torch.importers.torchx.schedulers import SCHEDULERS
 from airflow_sm_torch.importers.torchx.settings import (
@@ -34,7 +35,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 def import_torchx(
     config: Path | None,
-    fallbacks: Fallbacks = Fallbacks(),  # noqa: B008
+    caller: CallerValues = CallerValues(),  # noqa: B008
     *,
     folder: Path,
     component: Mapping[str, Any] = _NOTHING,
@@ -45,7 +46,7 @@ def import_torchx(
     """Reads `config` alone, or else the files that TorchX would find in `folder`.
 
     Relative paths start beside `config`, unless that is the one at home; else in `folder`. As in TorchX,
-    what is given here wins over the files: `fallbacks` too.
+    what is given here wins over the files: `caller` too.
     """
     files = {path: read_sections(path) for path in ([config] if config else find_configs(folder))}
     folder = config.parent if config and config.parent != Path.home() else folder
@@ -53,7 +54,7 @@ def import_torchx(
     path = config or (resolved(str(script), folder) if script else next(iter(files), folder))
     run = ConfigSection("cli:run", files, {"workspace": workspace})
     configured = run.get("scheduler")
-    key, named = ("backend", fallbacks.backend) if fallbacks.backend else (run.key("scheduler"), configured)
+    key, named = ("backend", caller.backend) if caller.backend else (run.key("scheduler"), configured)
     scheduler = _scheduler(path, key, named, files if config else {})
     backend, read = SCHEDULERS[scheduler]
     if run.get("component") not in (None, "", _COMPONENT):
@@ -86,8 +87,6 @@ def import_torchx(
     texts += arguments.get("hyperparameters", {}).values()
     arguments["macros"] = (bool(files) and any("$" in str(text) for text in texts)) or None
 
-    for values, names in (arguments, ("image_uri", "output_path")), (options, ("role", "instance_type")):
-        values.update({name: value for name in names if (value := getattr(fallbacks, name))})
     for section in run, ddp, engine:
         section.ignore_the_rest()
     misspelt = list(_misspelt(files))
@@ -97,7 +96,7 @@ def import_torchx(
     origins = {
         **{name: engine.key(name) for name in (*arguments, *options) if engine.has(name)},
         **{name: ddp.key(key) for name, key in KEYS.items() if ddp.has(key) or name == "image_uri"},
-        **{name: engine.key(name) for name in ("role", "instance_type") if backend == "sagemaker"},
+        **{name: engine.key(name) for name in CALLER_OPTIONS if backend == "sagemaker"},
         **{name: engine.key(key) for name, key in _SLURM_KEYS.items() if engine.has(key)},
     }
     warnings = [f"It takes settings from {found}." for found in files if not config]
@@ -105,7 +104,9 @@ def import_torchx(
     return Imported(
         path=path,
         name=dag_id(job.name),
-        arguments=without_secret_files(placed(backend, arguments, options, fallbacks), files),
+        arguments=without_secret_files(
+            arguments_for(backend, arguments, options, caller, caller_wins=True), files
+        ),
         origins=origins if files else {},
         warnings=(*warnings, *run.warnings, *ddp.warnings, *engine.warnings),
     )
