@@ -7,12 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# The node's own work, inside the runtime that sees to its server.
-ALONE_ARGUMENT = "alone"
-HANDOVER_ARGUMENT = "hand-over"
-RSH_ARGUMENT = "rsh"
-RANK_PROXY_ARGUMENT = "rank-proxy"
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+from .roles import ALONE_ARGUMENT, HANDOVER_ARGUMENT, RANK_PROXY_ARGUMENT, RSH_ARGUMENT, STOP_SIGNALS
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from airflow_sm_torch.backends.kubernetes.masks import PARTS_KEY
 from airflow_sm_torch.backends.kubernetes.options import FETCHER, RUNTIME_FOLDER
 from airflow_sm_torch.backends.kubernetes.pods import NODE_VOLUME, ROOT, Pod, as_text, from_secret
 from airflow_sm_torch.backends.launch import RUNTIME_FILE, master_port
-from airflow_sm_torch.runtime.entry import HANDOVER_ARGUMENT
+from airflow_sm_torch.runtime.roles import HANDOVER_ARGUMENT
 from airflow_sm_torch.runtime.secrets.credentials import find
 from airflow_sm_torch.workspace.bundle import collect
 

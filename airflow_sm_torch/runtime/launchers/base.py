@@ -2,47 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import NamedTuple
-
-from ..job import NodeJob
-from ..layout import Layout
 from ..process.children import Children, HasFileno
 from ..process.console import Console
 from ..reporting.failure import Failure
-from ..setup.command import Command
-from ..setup.environment import Resources
-from ..setup.nodes import Nodes
+from ..setup.prepared_node import PreparedNode
 from .rank_proxy import Slot
-
-# An engine's operator may have set these for a torchrun that this job does not have.
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-_TORCHRUN_PREFIXES = ("PET_", "TORCHELASTIC_")
-
-
-class PreparedNode(NamedTuple):
-    job: NodeJob
-    job_file: Path
-    layout: Layout
-    nodes: Nodes
-    resources: Resources
-    environment: dict[str, str]
-    python: str
-    command: Command
-
-    @property
-    def master(self) -> str:
-        return self.job.master_address or self.nodes.hosts[0]
-
-    def unranked_environment(self) -> dict[str, str]:
-        """The job's variables and the first node's address, with no word of ranks."""
-        kept = {
-            name: value
-            for name, value in self.environment.items()
-            if name in self.job.environment
-            or not (name in _RANK_VARIABLES or name.startswith(_TORCHRUN_PREFIXES))
-        }
-        return {**kept, "MASTER_ADDR": self.master, "MASTER_PORT": str(self.job.master_port)}
 
 
 class Launcher:

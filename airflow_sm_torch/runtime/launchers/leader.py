@@ -13,7 +13,8 @@ from ..process.children import Children, HasFileno
 from ..process.console import Console
 from ..reporting.failure import Failure
 from ..setup.environment import prepend_path
-from .base import Launcher, PreparedNode
+from ..setup.prepared_node import PreparedNode
+from .base import Launcher
 from .peers import Peer, job_key
 from .rank_proxy import Slot
 from .remote_commands import RemoteCommands, Reply

@@ -13,15 +13,15 @@ import sys
 from pathlib import Path
 
 from ..data import links
-from ..entry import RANK_PROXY_ARGUMENT, RSH_ARGUMENT
 from ..errors import SetupError
 from ..process.children import Children, HasFileno, descendants, signal_group
 from ..process.console import Console
 from ..process.output import Output
 from ..reporting.failure import describe_exit
+from ..roles import RANK_PROXY_ARGUMENT, RSH_ARGUMENT
 from ..setup.environment import prepend_path
+from ..setup.prepared_node import PreparedNode
 from . import mpi_settings
-from .base import PreparedNode
 from .leader import LeaderLauncher
 from .peers import JsonConnection
 from .rank_proxy import Slot, answer, receive_slot

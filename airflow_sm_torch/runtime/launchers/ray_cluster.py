@@ -10,7 +10,7 @@ from ..process.children import Children
 from ..process.console import Console
 from ..process.ports import free_ports
 from ..setup.nodes import ADDRESS_VARIABLE
-from .base import PreparedNode
+from ..setup.prepared_node import PreparedNode
 from .leader import LeaderLauncher
 from .peers import derived
 from .rank_proxy import Slot

@@ -10,8 +10,8 @@ from typing import Any
 from ..errors import SetupError
 from ..process.children import Children
 from ..process.console import Console
+from ..setup.prepared_node import PreparedNode
 from . import peers
-from .base import PreparedNode
 from .peers import Peer
 
 _MOST_CALLERS = 256

@@ -7,14 +7,15 @@ import socket
 import sys
 from pathlib import Path
 
-from ..entry import RANK_PROXY_ARGUMENT
 from ..job import NodeJob
 from ..process.children import Children, HasFileno
 from ..process.console import Console
 from ..process.output import Output
 from ..reporting.failure import Failure, describe_exit
+from ..roles import RANK_PROXY_ARGUMENT
 from ..setup.nodes import ADDRESS_VARIABLE, STORE_VARIABLE, Nodes
-from .base import Launcher, PreparedNode
+from ..setup.prepared_node import PreparedNode
+from .base import Launcher
 from .rank_proxy import Slot, receive_slot
 
 _SHORTEST_RENDEZVOUS_TIMEOUT_SECONDS = 600

@@ -9,17 +9,16 @@ import time
 from pathlib import Path
 from typing import Any, Mapping
 
-from ..entry import ALONE_ARGUMENT
 from ..errors import SetupError
 from ..layout import ROOT_VARIABLE, Layout
 from ..reporting.failure import Failure
+from ..roles import ALONE_ARGUMENT, STOPPED_EXIT_CODE
 from ..setup import nodes
 from ..setup.cluster import laid_out
 from .lifeline import Lifeline
 from .manager import GRACE_SECONDS
 from .nested_runtime import TICK_SECONDS, InnerRuntime, OuterRuntime
 
-_STOPPED_EXIT_CODE = 128 + 15
 _CONNECT_SECONDS = 2
 
 
@@ -50,7 +49,7 @@ class ServerClient:
             while not (self._manager.has_ended or self._is_stopped() or code):
                 time.sleep(TICK_SECONDS)
             self._manager.end(2 * GRACE_SECONDS)
-        code = _STOPPED_EXIT_CODE if self._outer.is_stopped else code
+        code = STOPPED_EXIT_CODE if self._outer.is_stopped else code
         self._outer.say("exit", host=host, code=code)
         return code
 
@@ -78,7 +77,7 @@ class ServerClient:
             lifeline.listen()
             if self._is_stopped():
                 if node is None:
-                    return _STOPPED_EXIT_CODE, None
+                    return STOPPED_EXIT_CODE, None
                 if not is_told:  # After a stop the deadline is the engine's alone.
                     is_told = True
                     node.stop()

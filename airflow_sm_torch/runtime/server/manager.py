@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import Any, Mapping
 
-from ..entry import ALONE_ARGUMENT
 from ..metrics.tally import SERVER_RANK
 from ..reporting.failure import Failure
+from ..roles import ALONE_ARGUMENT, STOPPED_EXIT_CODE
 from ..setup.nodes import ADDRESS_VARIABLE, SERVER
 from .lifeline import Lifeline
 from .nested_runtime import TICK_SECONDS, InnerRuntime, OuterRuntime
@@ -47,7 +47,7 @@ class ServerManager:
         self._end_server()
         if self._outer.is_stopped and self._failure is None:
             self._fail("The server was stopped from outside its job.", quietly=True)
-        code = 128 + 15 if self._outer.is_stopped else int(self._failure is not None)
+        code = STOPPED_EXIT_CODE if self._outer.is_stopped else int(self._failure is not None)
         self._outer.say("exit", host=SERVER, code=code)
         if self._outer.is_stopped:
             time.sleep(self._settings["linger"])

@@ -12,12 +12,12 @@ import threading
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
-from ..entry import STOP_SIGNALS
 from ..layout import Layout
 from ..process.console import Console
 from ..reporting import messages
 from ..reporting.failure import Failure
 from ..reporting.reporter import Reporter
+from ..roles import KILLED_EXIT_CODE, STOP_SIGNALS
 
 TICK_SECONDS = 0.1
 _MARKER = messages.MARKER.encode()
@@ -43,7 +43,7 @@ class OuterRuntime:
     def check_parent(self) -> None:
         """The runtimes inside this one end all that they have started once it is gone."""
         if os.getppid() != self._parent:
-            os._exit(128 + signal.SIGKILL)
+            os._exit(KILLED_EXIT_CODE)
 
     def write(self, line: bytes) -> None:
         with self._lock:

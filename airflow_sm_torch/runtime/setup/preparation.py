@@ -15,7 +15,6 @@ from ..data.channels import Channels
 from ..data.storage import Storage
 from ..errors import SetupError
 from ..job import NodeJob, load_job, read_json_object
-from ..launchers.base import PreparedNode
 from ..layout import Layout
 from ..process.children import Children
 from ..process.console import Console
@@ -25,6 +24,7 @@ from . import macros, nodes, requirements, secret_references
 from .command import rank_command, working_folder
 from .environment import Resources, job_environment, prepend_path, tool_environment
 from .job_secrets import secrets_in_requirements, secrets_of
+from .prepared_node import PreparedNode
 
 _URLLIB_SETTING = re.compile(r"(?i)(https?|ftp|no)_proxy|SSL_CERT_(FILE|DIR)")
 

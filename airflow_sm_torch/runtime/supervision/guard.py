@@ -11,7 +11,6 @@ import signal
 import time
 from pathlib import Path
 
-from ..entry import STOP_SIGNALS
 from ..errors import SetupError
 from ..layout import Layout
 from ..process.children import Waiter, adopt_orphans, kill_descendants, reap, signal_name
@@ -19,9 +18,10 @@ from ..process.console import Console
 from ..reporting import messages
 from ..reporting.failure import Failure
 from ..reporting.reporter import Reporter
+from ..roles import STOP_SIGNALS, STOPPED_EXIT_CODE
 from ..setup.cluster import laid_out
 from ..setup.nodes import host_name
-from .supervisor import ABANDON_SIGNAL, STOPPED_EXIT_CODE, Supervisor
+from .supervisor import ABANDON_SIGNAL, Supervisor
 
 
 def run_guarded(job_file: str) -> int:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import SetupError
-from ..launchers.base import PreparedNode
 from ..launchers.rank_proxy import Slot
 from ..metrics.collector import MetricCollector
 from ..process.children import Children, signal_group
@@ -19,6 +18,7 @@ from ..process.console import Console
 from ..process.output import Output, Pipe
 from ..reporting.failure import Failure, describe_exception, describe_exit, describe_sys_exit
 from ..setup.environment import as_regrouped, prepend_path
+from ..setup.prepared_node import PreparedNode
 from .rank_hook import sitecustomize
 
 # A rank that still runs this long after leaving its group has probably handled the exception.

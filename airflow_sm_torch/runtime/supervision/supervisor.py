@@ -8,7 +8,6 @@ import time
 import traceback
 from pathlib import Path
 
-from ..entry import STOP_SIGNALS
 from ..errors import SetupError, Stopped
 from ..launchers.base import Launcher
 from ..launchers.torchrun import Torchrun
@@ -19,14 +18,13 @@ from ..process.console import Console
 from ..reporting import messages
 from ..reporting.failure import Failure
 from ..reporting.reporter import Reporter
+from ..roles import KILLED_EXIT_CODE, STOP_SIGNALS, STOPPED_EXIT_CODE
 from ..setup import nodes
 from ..setup.preparation import Preparation
 from .rank import Rank
 from .training import Training
 
 ABANDON_SIGNAL = signal.SIGHUP
-STOPPED_EXIT_CODE = 128 + signal.SIGTERM
-_KILLED_EXIT_CODE = 128 + signal.SIGKILL
 _CULPRIT_SECONDS = 120
 _RANK_ZERO_SECONDS = 3600
 
@@ -107,7 +105,7 @@ class Supervisor:
     def _abandon(self) -> None:
         self._stop_interrupts = False
         self._children.kill_all()
-        os._exit(_KILLED_EXIT_CODE)
+        os._exit(KILLED_EXIT_CODE)
 
     def _train(self, job_file: Path) -> Failure | None:
         console, children = self._console, self._children

@@ -1,0 +1,13 @@
+"""What the runtime's processes agree on: the argument that selects a role, and how they are stopped."""
+
+import signal
+
+# Runs the node's own work and ignores the job's server, which an outer runtime takes care of.
+ALONE_ARGUMENT = "alone"
+HANDOVER_ARGUMENT = "hand-over"
+RANK_PROXY_ARGUMENT = "rank-proxy"
+RSH_ARGUMENT = "rsh"
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+STOPPED_EXIT_CODE = 128 + signal.SIGTERM
+KILLED_EXIT_CODE = 128 + signal.SIGKILL
