@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import io
-import os
 import tarfile
 from contextlib import closing, suppress
 from pathlib import Path
 
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import Aws, translated
+from airflow_sm_torch.runtime.layout import holds_files
 
 # An archive of nothing, or of a few empty folders, is far smaller.
 _LARGEST_OPENED_BYTES = 16 * 1024
@@ -33,17 +33,11 @@ def is_empty_in_s3(aws: Aws, uri: str) -> bool:
 def is_empty_here(path: Path) -> bool:
     """Raises `OSError` if this machine does not have it, or may not read it."""
     if path.is_dir():
-        return not any(
-            files or _has_link(folder, inner) for folder, inner, files in os.walk(path, onerror=_raise)
-        )
+        return not holds_files(path, on_error=_raise)
     size = path.stat().st_size
     if size > _LARGEST_OPENED_BYTES or not s3.is_archive(path.name):
         return not size
     return _holds_no_file(path.read_bytes())
-
-
-def _has_link(folder: str, names: list[str]) -> bool:
-    return any(Path(folder, name).is_symlink() for name in names)
 
 
 def _raise(error: OSError) -> None:

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from airflow_sm_torch.backends.base import LogStream
@@ -16,6 +15,7 @@ from airflow_sm_torch.lifecycle.logs.reader import Call, latest_attempt
 from airflow_sm_torch.lifecycle.logs.series import Sample, StreamMetrics, last_values
 from airflow_sm_torch.plugin.engines import FRESH_SECONDS, stream_labels
 from airflow_sm_torch.plugin.log_pages import read_on
+from airflow_sm_torch.runtime.metrics.points import notable_indexes
 from airflow_sm_torch.runtime.metrics.reader import STEP
 from airflow_sm_torch.runtime.metrics.tally import SERVER_RANK
 
@@ -57,9 +57,7 @@ class Curve:
         kept = {self._kept[0], self._kept[-1]}
         for _, group in itertools.groupby(self._kept, lambda reading: reading.number // self._bucket):
             bucket = list(group)
-            if numbers := [reading for reading in bucket if reading.value is not None]:
-                kept |= {min(numbers, key=attrgetter("value")), max(numbers, key=attrgetter("value"))}
-            kept.update(itertools.islice((reading for reading in bucket if reading.value is None), 1))
+            kept.update(bucket[index] for index in notable_indexes([reading.value for reading in bucket]))
         self._kept = sorted(kept)
 
     def as_json(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .errors import SetupError
 
+DEFAULT_REQUIREMENTS = "requirements.txt"
 _VERSION = 1
 _DEFAULT_PEER_TIMEOUT_SECONDS = 600
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT_VARIABLE = "SAGEMAKER_BASE_DIR"
@@ -46,6 +47,12 @@ class Layout:
             self.failure_file.unlink()
 
 
-def holds_files(folder: Path) -> bool:
-    """A link to a folder counts, since what it leads to is saved in its place."""
-    return any(path.is_symlink() or not path.is_dir() for path in folder.rglob("*"))
+def holds_files(folder: Path, on_error: Callable[[OSError], None] | None = None) -> bool:
+    """A link to a folder counts, since what it leads to is saved in its place.
+
+    A folder that cannot be read counts as empty, unless ``on_error`` raises.
+    """
+    return any(
+        files or any(Path(parent, name).is_symlink() for name in folders)
+        for parent, folders, files in os.walk(folder, onerror=on_error)
+    )

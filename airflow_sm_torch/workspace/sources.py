@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, any_about, noting
 from airflow_sm_torch.job.spec import CLUSTER_PATH, GitConfig, JobSpec, is_on_cluster, is_s3, location
+from airflow_sm_torch.runtime.job import DEFAULT_REQUIREMENTS
 from airflow_sm_torch.workspace.bundle import Bundle, collect, collect_input
 from airflow_sm_torch.workspace.entry_point import (
     left_behind,
@@ -21,7 +22,6 @@ from airflow_sm_torch.workspace.entry_point import (
 from airflow_sm_torch.workspace.git import GitSource, checkout
 from airflow_sm_torch.workspace.git_url import is_local_path
 
-DEFAULT_REQUIREMENTS = "requirements.txt"
 _OUTSIDE_REQUIREMENTS = "sm-torch-requirements.txt"
 
 

@@ -20,6 +20,7 @@ from airflow_sm_torch.job.fields import (
 )
 from airflow_sm_torch.job.spec import DAY, JobSpec
 
+SECRET_SCHEME = "kubernetes://"
 CONTAINER = "pytorch"
 # Fetches the data of an image that starts its own entry point.
 FETCHER = "inputs"
@@ -150,7 +151,7 @@ def _beyond_an_image(spec: JobSpec) -> Iterator[Problem]:
     """What only the runtime can do."""
     reason = "The image's own entry point runs without this provider's runtime."
     for name, reference in spec.secrets.items():
-        if not reference.startswith("kubernetes://"):
+        if not reference.startswith(SECRET_SCHEME):
             yield Problem(f"secrets[{name!r}]", NO_VALUE, f"{reason} Use kubernetes://<secret>/<key>.")
     relative = [path for path in spec.files if not path.startswith("/")]
     for path in (*relative, *(each.path for each in spec.downloads if not each.path.startswith("/"))):

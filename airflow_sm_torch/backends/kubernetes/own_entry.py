@@ -73,7 +73,7 @@ def _peers(pod: Pod) -> Iterator[Object]:
         return
     values: dict[str, object] = {"PET_NPROC_PER_NODE": spec.processes_per_instance}
     if spec.nodes > 1:
-        master = {"MASTER_ADDR": f"{name}-0.{name}", "MASTER_PORT": master_port(name)}
+        master = {"MASTER_ADDR": pod.first_pod_address, "MASTER_PORT": master_port(name)}
         values |= {**master, **{f"PET_{key}": value for key, value in master.items()}}
         values |= {"WORLD_SIZE": spec.nodes, "PET_NNODES": spec.nodes}
         yield from map(pod.index_as, ("RANK", "PET_NODE_RANK"))

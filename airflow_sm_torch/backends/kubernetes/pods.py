@@ -12,13 +12,17 @@ from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
 from airflow_sm_torch.backends.kubernetes import kinds
 from airflow_sm_torch.backends.kubernetes.configmaps import holder, projected
 from airflow_sm_torch.backends.kubernetes.kinds import Object
-from airflow_sm_torch.backends.kubernetes.options import CONTAINER, RUNTIME_FOLDER, KubernetesOptions
+from airflow_sm_torch.backends.kubernetes.options import (
+    CONTAINER,
+    RUNTIME_FOLDER,
+    SECRET_SCHEME,
+    KubernetesOptions,
+)
 from airflow_sm_torch.backends.kubernetes.payload import LARGEST_OBJECT_BYTES, Payload
 from airflow_sm_torch.backends.launch import JOB_FILE, RUNTIME_FILE
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.runtime.setup.nodes import ADDRESS_VARIABLE
-from airflow_sm_torch.runtime.setup.secret_references import KUBERNETES
 
 ROOT = "/opt/ml"
 NODE_VOLUME = "sm-torch-node"
@@ -41,6 +45,11 @@ class Pod:
         self.launch: dict[str, Any] = {}
         self._volumes: list[Object] = []
         self._mounts = [*self._mounted_volumes(), *self._mounted_files()]
+
+    @property
+    def first_pod_address(self) -> str:
+        name = self.builder.name
+        return f"{name}-0.{name}" if self.kind is kinds.JOB else f"{name}-worker-0"
 
     def hold(self, argument: str, contents: Mapping[str, bytes], *, is_secret: bool) -> Object:
         if (size := sum(map(len, contents.values()))) > LARGEST_OBJECT_BYTES:
@@ -76,11 +85,10 @@ class Pod:
             # Kubeflow ends an elastic job with the first pod that succeeds.
             "rank_zero_ends_first": bool(job.spec.min_nodes),
         }
-        first_pod = f"{name}-0.{name}" if self.kind is kinds.JOB else f"{name}-worker-0"
         master = (
             {"master_variable": "MASTER_ADDR"}
             if has_agent
-            else {"master_address": first_pod if nodes > 1 else "127.0.0.1"}
+            else {"master_address": self.first_pod_address if nodes > 1 else "127.0.0.1"}
         )
         self.launch = self.builder.of(job).launch(
             payload.bundle, payload.inputs, node, **{"peer_timeout": patience(options), **master, **engine}
@@ -136,8 +144,8 @@ class Pod:
 
     def _secret_variables(self) -> Iterator[Object]:
         for name, reference in self.job.spec.secrets.items():
-            if reference.startswith(KUBERNETES):
-                yield from_secret(name, *reference.removeprefix(KUBERNETES).split("/"))
+            if reference.startswith(SECRET_SCHEME):
+                yield from_secret(name, *reference.removeprefix(SECRET_SCHEME).split("/"))
 
     def _resources(self) -> Object:
         options, hardware = self.job.options, self.job.options.hardware

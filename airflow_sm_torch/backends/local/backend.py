@@ -63,7 +63,7 @@ from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE, is_s3, location
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.wording import moment
 from airflow_sm_torch.runtime.archive import build_zipapp
-from airflow_sm_torch.runtime.setup.nodes import SERVER
+from airflow_sm_torch.runtime.setup.nodes import SERVER, host_order
 from airflow_sm_torch.workspace.sources import resolved
 
 if TYPE_CHECKING:
@@ -252,7 +252,7 @@ class LocalBackend(Backend[LocalOptions]):
     def log_streams(self, name: str) -> list[LogStream]:
         with self._reading(name) as folder:
             hosts = [path.stem for path in folder.logs.glob("*.log")]
-            hosts.sort(key=lambda host: (host == SERVER, len(host), host))
+            hosts.sort(key=lambda host: (host == SERVER, host_order(host)))
             return [LogStream(host, host) for host in hosts]
 
     def read_logs(self, name: str, stream: LogStream, cursor: str | None) -> LogPage:

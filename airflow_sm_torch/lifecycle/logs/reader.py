@@ -14,6 +14,7 @@ from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import TRAINING, JobStatus
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.reporting.token_bucket import TokenBucket
 from airflow_sm_torch.runtime.terminal import as_seen
 
 Answer = TypeVar("Answer")
@@ -77,8 +78,7 @@ class LogReader:
         self._unproven: set[str] = set()
         # The streams whose runtime has printed its last line.
         self._closed: set[str] = set()
-        self._allowance = float(BURST_LINES)
-        self._allowance_at = time.monotonic()
+        self._bucket = TokenBucket(BURST_LINES, LINES_PER_SECOND, allows_debt=False)
         self.heard_at = time.monotonic()
 
     def read_some(self) -> bool:
@@ -111,7 +111,7 @@ class LogReader:
                 return True
             page = self._next_page(stream)
             weights = list(itertools.accumulate(map(_weight, page.lines)))
-            allowance = self._refill()
+            allowance = self._bucket.left()
             if weights and weights[-1] > allowance:
                 self._cut(stream, page, shown_lines=sum(weight <= allowance for weight in weights))
                 return True
@@ -157,12 +157,6 @@ class LogReader:
     def _page(self, stream: LogStream, cursor: str | None) -> LogPage:
         return self._call(lambda backend: backend.read_logs(self._name, stream, cursor))
 
-    def _refill(self) -> float:
-        now = time.monotonic()
-        earned = (now - self._allowance_at) * LINES_PER_SECOND
-        self._allowance, self._allowance_at = min(BURST_LINES, max(0, self._allowance) + earned), now
-        return self._allowance
-
     def _take(
         self, stream: LogStream, lines: list[LogLine], cursor: str, cut_before: int | None = None
     ) -> None:
@@ -177,7 +171,7 @@ class LogReader:
                 self._log.info("%s", shown(line))
             elif message and message["kind"] == "exit":
                 self._closed.add(stream.id)
-        self._allowance -= sum(map(_weight, lines))
+        self._bucket.spend(sum(map(_weight, lines)))
         self._cursors[stream.id] = cursor
         # The node's messages may come long after the output that they tell of.
         if not all(line.text.startswith(messages.MARKER) for line in lines):

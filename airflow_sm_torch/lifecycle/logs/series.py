@@ -14,6 +14,7 @@ from airflow_sm_torch.lifecycle.retry import with_retries
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.metrics.points import pieces_of
 from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.setup.nodes import host_order
 
 
 class _Sample(NamedTuple):
@@ -81,8 +82,7 @@ class StreamMetrics:
 
 def last_values(hosts: Mapping[str, StreamMetrics]) -> dict[str, float | None]:
     """What the job's result would have, if it ended now. Give each host's latest stream."""
-    # By length first, so that algo-2 comes before algo-10.
-    in_order = [hosts[host] for host in sorted(hosts, key=lambda host: (len(host), host))]
+    in_order = [hosts[host] for host in sorted(hosts, key=host_order)]
     measured = tally.from_messages(message for stream in in_order for message in stream.tallies())
     return {**tally.combined(stream.unmeasured for stream in in_order), **measured}
 

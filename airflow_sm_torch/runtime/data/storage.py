@@ -61,7 +61,7 @@ class Storage:
         """Return an archive or a folder on this node."""
         if not _is_s3(place):
             return self._job_folder / place
-        folder = self._layout.root / "sm-torch" / "downloads" / name
+        folder = self._layout.own / "downloads" / name
         if place.endswith("/"):
             aws.run(f"download {place}", "s3", "sync", place, str(folder), _QUIET)
             return folder
@@ -127,7 +127,7 @@ class Storage:
 
     def _own_checkpoints(self) -> Path:
         """Links to what this node wrote. Its copy of another's file must not replace a newer one."""
-        folder = self._layout.root / "sm-torch" / "own-checkpoints"
+        folder = self._layout.own / "own-checkpoints"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         for file, version in _versions(self._checkpoints).items():

@@ -8,6 +8,7 @@ import select
 import sys
 from pathlib import Path
 
+from .mpi_settings import AGENT
 from .peers import JsonConnection
 from .rank_proxy import call
 
@@ -37,7 +38,7 @@ def rsh(path: str, arguments: list[str]) -> int | str:
 
 
 def _real_ssh(arguments: list[str]) -> str:
-    others = [folder for folder in os.get_exec_path() if not Path(folder, "sm-torch-rsh").exists()]
+    others = [folder for folder in os.get_exec_path() if not Path(folder, AGENT).exists()]
     try:
         os.execvpe("ssh", ["ssh", *arguments], {**os.environ, "PATH": os.pathsep.join(others)})
     except OSError:

@@ -13,7 +13,7 @@ from ..process.console import Console
 from ..process.output import Output
 from ..reporting.failure import Failure, describe_exit
 from ..roles import RANK_PROXY_ARGUMENT
-from ..setup.nodes import ADDRESS_VARIABLE, STORE_VARIABLE, Nodes
+from ..setup.nodes import ADDRESS_VARIABLE, STORE_VARIABLE, Nodes, master_address
 from ..setup.prepared_node import PreparedNode
 from .base import Launcher
 from .rank_proxy import Slot, receive_slot
@@ -122,7 +122,7 @@ class Torchrun(Launcher):
 
 
 def _rendezvous_options(job: NodeJob, nodes: Nodes) -> list[str]:
-    master, count = job.master_address or nodes.hosts[0], len(nodes.hosts)
+    master, count = master_address(job, nodes), len(nodes.hosts)
     timeout = max(int(job.peer_timeout), _SHORTEST_RENDEZVOUS_TIMEOUT_SECONDS)
     if not job.regroups:
         return [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import time
+from collections.abc import Sequence
 from typing import Any, Iterator, Mapping, NamedTuple, Optional, Tuple
 
 from ..reporting import messages
@@ -77,16 +78,21 @@ class PointBuffer:
 
 
 def _thinned(readings: list[Reading], most: int) -> list[Reading]:
-    """Keep the first and the last; and of each stretch the lowest, the highest and one that is no number."""
+    """Keep the first and the last; and the notable readings of each stretch between them."""
     if len(readings) <= most:
         return readings
     kept, length = {0, len(readings) - 1}, -(-len(readings) // max(1, most // 3))
     for start in range(0, len(readings), length):
-        stretch = [(value, at) for at, (_, _, value) in enumerate(readings[start : start + length], start)]
-        if numbers := [(value, at) for value, at in stretch if value is not None]:
-            kept.update((min(numbers)[1], max(numbers)[1]))
-        kept.update([at for value, at in stretch if value is None][:1])
+        stretch = [value for _, _, value in readings[start : start + length]]
+        kept.update(start + index for index in notable_indexes(stretch))
     return [readings[at] for at in sorted(kept)]
+
+
+def notable_indexes(values: Sequence[float | None]) -> list[int]:
+    """What a thinned curve keeps of a stretch: the lowest value, the highest, and the first gap."""
+    numbers = [(value, index) for index, value in enumerate(values) if value is not None]
+    extremes = [min(numbers)[1], max(numbers)[1]] if numbers else []
+    return extremes + ([values.index(None)] if len(numbers) < len(values) else [])
 
 
 def _encoded(rank: int, name: str, readings: list[Reading], now: float, left_out: int) -> list[object]:

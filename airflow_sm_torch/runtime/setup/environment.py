@@ -14,7 +14,7 @@ from ..job import NodeJob, read_json_object
 from ..layout import Layout
 from ..process.console import Console
 from . import devices, instances
-from .nodes import Nodes
+from .nodes import Nodes, master_address
 
 # Linux's limit for one argument or one NAME=value, less the closing NUL.
 LONGEST_STRING_BYTES = 128 * 1024 - 1
@@ -122,7 +122,6 @@ def _has_interface(name: str) -> bool:
 def _job_variables(
     job: NodeJob, layout: Layout, nodes: Nodes, resources: Resources, channels: dict[str, Path]
 ) -> dict[str, object]:
-    master = job.master_address or nodes.hosts[0]
     # Each of these is both a variable of its own and a key of SM_TRAINING_ENV.
     facts = {
         "current_host": nodes.current_host,
@@ -134,7 +133,7 @@ def _job_variables(
         "input_data_dir": layout.input_data,
         "input_dir": layout.input,
         "log_level": job.log_level,
-        "master_addr": master,
+        "master_addr": master_address(job, nodes),
         "master_port": job.master_port,
         "model_dir": layout.model,
         "module_dir": layout.code,

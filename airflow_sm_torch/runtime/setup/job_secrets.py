@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from ..job import NodeJob
+from ..job import DEFAULT_REQUIREMENTS, NodeJob
 from ..secrets.credentials import secret_values
 
 _INCLUDED_FILE = re.compile(r"(?m)^[ \t]*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
@@ -23,7 +23,7 @@ def secrets_of(job: NodeJob) -> list[str]:
 def secrets_in_requirements(job: NodeJob, code: Path) -> list[str]:
     """pip and git print the URLs that they are given, with the variables filled in."""
     variables = {**os.environ, **job.environment}
-    files = [code / ((job.requirements and job.requirements.file) or "requirements.txt")]
+    files = [code / ((job.requirements and job.requirements.file) or DEFAULT_REQUIREMENTS)]
     texts = []
     for file in files:
         with contextlib.suppress(OSError, ValueError, RuntimeError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from ..job import NodeJob
-from .nodes import Nodes
+from .nodes import Nodes, master_address
 
 _RANK0_VARIABLE = "TORCHX_RANK0_HOST"
 
@@ -33,5 +33,5 @@ def expanded(job: NodeJob, nodes: Nodes, code: Path) -> NodeJob:
             key: expand(value) if isinstance(value, str) else value
             for key, value in job.hyperparameters.items()
         },
-        environment={_RANK0_VARIABLE: job.master_address or nodes.hosts[0], **job.environment, **environment},
+        environment={_RANK0_VARIABLE: master_address(job, nodes), **job.environment, **environment},
     )

@@ -9,7 +9,7 @@ import time
 from typing import Any, NamedTuple
 
 from ..errors import SetupError
-from ..job import read_json_object
+from ..job import NodeJob, read_json_object
 from ..layout import Layout
 from ..process.console import Console
 
@@ -40,11 +40,16 @@ def discover(layout: Layout) -> Nodes:
     config = read_json_object(path)
     hosts = config.get("hosts", [])
     if not config.get("in_rank_order"):
-        hosts = sorted(hosts, key=_natural_order)
+        hosts = sorted(hosts, key=host_order)
     current_host = config.get("current_host", "")
     if current_host not in hosts:
         raise SetupError(f"{path}: current_host {current_host!r} is not among the hosts {hosts}.")
     return Nodes(hosts, current_host, config.get("network_interface_name", "eth0"), config)
+
+
+def master_address(job: NodeJob, nodes: Nodes) -> str:
+    """Where the other nodes reach the first: at the address that the back end has given, or by its name."""
+    return job.master_address or nodes.hosts[0]
 
 
 def host_name(layout: Layout) -> str:
@@ -88,5 +93,6 @@ def _resolves(host: str) -> bool:
     return True
 
 
-def _natural_order(host: str) -> list[str | int]:
+def host_order(host: str) -> list[str | int]:
+    """A sort key by which algo-2 comes before algo-10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", host))]

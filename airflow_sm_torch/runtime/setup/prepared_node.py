@@ -9,7 +9,7 @@ from ..job import NodeJob
 from ..layout import Layout
 from .command import Command
 from .environment import Resources
-from .nodes import Nodes
+from .nodes import Nodes, master_address
 
 # An engine's operator may have set these for a torchrun that this job does not have.
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
@@ -28,7 +28,7 @@ class PreparedNode(NamedTuple):
 
     @property
     def master(self) -> str:
-        return self.job.master_address or self.nodes.hosts[0]
+        return master_address(self.job, self.nodes)
 
     def unranked_environment(self) -> dict[str, str]:
         """The job's variables and the first node's address, with no word of ranks."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Mapping
 
 from ..errors import SetupError
-from ..job import Requirements
+from ..job import DEFAULT_REQUIREMENTS, Requirements
 from ..layout import Layout
 from ..process.children import Children
 from ..process.console import Console
@@ -28,7 +28,7 @@ def pip_arguments(requirements: Requirements | None, code: Path) -> list[str]:
     if requirements is None:
         return []
     arguments = list(requirements.packages)
-    file = code / (requirements.file or "requirements.txt")
+    file = code / (requirements.file or DEFAULT_REQUIREMENTS)
     if file.is_file():
         lines = (line.strip() for line in file.read_bytes().splitlines())
         if any(line and not line.startswith(b"#") for line in lines):

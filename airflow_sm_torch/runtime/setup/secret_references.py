@@ -10,7 +10,6 @@ from ..data.aws_cli import AwsCli
 from ..errors import SetupError
 
 FILE = "file://"
-KUBERNETES = "kubernetes://"
 SECRETS_MANAGER = "secretsmanager://"
 # Tells the secret from any warning that the CLI prints beside it.
 _ANSWER = re.compile(r'^".*"$', re.MULTILINE)
