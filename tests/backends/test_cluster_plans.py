@@ -297,6 +297,7 @@ def test_rays_address_comes_from_a_plain_connection(monkeypatch, connection, add
     assert RayTorchHook("ray").address == address
 
 
+@pytest.mark.slow
 def test_a_machines_ray_token_goes_to_no_address_that_only_a_handle_names(monkeypatch):
     logins = []
 

@@ -197,6 +197,7 @@ def test_a_value_in_the_place_of_a_reference_is_refused_unseen(local_engine):
     assert "hf_0123456789" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_max_restarts_starts_all_ranks_again_and_then_gives_up(local_engine):
     script = """
 import os, pathlib, sys, time

@@ -57,6 +57,7 @@ def wheel(name):
     return buffer.getvalue()
 
 
+@pytest.mark.slow
 def test_the_example_trains_on_two_nodes_of_two_ranks_and_each_line_appears_once(engine, task_log):
     task = engine.task(
         {"train.py": EXAMPLE.read_text()},
@@ -77,6 +78,7 @@ def test_the_example_trains_on_two_nodes_of_two_ranks_and_each_line_appears_once
     assert re.findall(r"step=(\d+)", task_log()) == ["1", "50", "100"]
 
 
+@pytest.mark.slow
 def test_an_outage_is_no_failure_and_a_job_is_found_without_its_record(engine, task_log):
     task, deferral, go = engine.run_until_told()
     first = task.xcoms["job_name"]
@@ -149,6 +151,7 @@ def test_a_module_gets_its_arguments_code_inputs_and_variables_on_every_rank(eng
     )
 
 
+@pytest.mark.slow
 def test_a_program_runs_once_per_rank_after_each_node_has_installed_the_requirements(engine):
     files = {
         "prep.sh": 'echo "rank $RANK $1 $(python -c "import tinylib; print(tinylib.WORD)")"',
@@ -162,6 +165,7 @@ def test_a_program_runs_once_per_rank_after_each_node_has_installed_the_requirem
     assert said == ["rank 0 a b installed", "rank 1 a b installed"]
 
 
+@pytest.mark.slow
 def test_one_failing_node_fails_the_job_stops_the_others_and_keeps_its_own_report(engine):
     script = """
 import os, sys, time
@@ -180,6 +184,7 @@ time.sleep(600)
     until(lambda: not engine.processes(), "the other nodes' end")
 
 
+@pytest.mark.slow
 def test_the_cause_is_the_rank_that_failed_first(engine):
     script = """
 import os, torch, torch.distributed as dist

@@ -294,6 +294,7 @@ def test_an_earlier_releases_success_and_checkpoints_carry_on(sagemaker, task_lo
     assert not skips(hyperparameters={"lr": 0.2})
 
 
+@pytest.mark.slow
 def test_any_change_of_an_ordinary_value_among_secrets_is_other_work(work):
     draw = random.Random(0)
     values = ("7", "20000000000", "0.875", "<pad>", "train", "bert-base-uncased", "***", "a b")

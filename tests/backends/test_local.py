@@ -33,6 +33,7 @@ def supervisor_of(folder):
     raise AssertionError(f"{folder} has no supervisor.")
 
 
+@pytest.mark.slow
 def test_a_killed_supervisor_fails_the_job_and_leaves_no_process(local_engine):
     task = local_engine.task({"fit.py": "import time\nprint('asleep')\ntime.sleep(600)"})
     deferral = task.start()
@@ -46,6 +47,7 @@ def test_a_killed_supervisor_fails_the_job_and_leaves_no_process(local_engine):
     until(lambda: not local_engine.processes(), "the job's processes to end")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("environment", "ranks"),
     [({}, ["0 0,1", "1 0,1", "2 2,3", "3 2,3"]), ({"CUDA_VISIBLE_DEVICES": "3,1"}, ["0 3", "1 1"])],
@@ -62,6 +64,7 @@ def test_nodes_split_the_gpus_and_run_a_rank_on_each(local_engine, monkeypatch, 
     assert sorted(line[5:] for line in local_engine.lines(task) if line.startswith("rank ")) == ranks
 
 
+@pytest.mark.slow
 def test_results_go_under_output_path_and_airflows_variables_stay_home(local_engine, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", "postgres://warehouse")
     script = (
@@ -79,6 +82,7 @@ def test_results_go_under_output_path_and_airflows_variables_stay_home(local_eng
         assert Path(result[key], "note").read_text() == "unset\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source_dir", ["src", "v1.tar.gz"])
 def test_a_sagemaker_task_runs_here_with_its_code_inputs_and_model_in_s3(sagemaker, local_root, source_dir):
     for key in ("rows/a.csv", "rows/deep/b.csv", "src-old/fit.py"):

@@ -103,6 +103,7 @@ dist.recv(torch.ones(1), src=1)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "lines", "linger"),
     [("sagemaker", 150, 0), pytest.param("local", 200_000, 600, id="local, and killed as it saves")],
@@ -118,6 +119,7 @@ def test_the_first_failure_is_found_however_much_is_printed_after_it(request, ba
     assert summary in engine.hook.describe(task.xcoms["job_handle"]).reason
 
 
+@pytest.mark.slow
 def test_a_rank_that_leaves_early_is_named_and_not_one_that_waited(local_engine):
     script = """
 import sys, torch, torch.distributed as dist

@@ -30,6 +30,7 @@ def lines_of(engine, **given):
     return "\n".join(engine.lines(task))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "backend", ["sagemaker", *(pytest.param(name, marks=on_clusters) for name in ("slurm", "kubernetes"))]
 )
@@ -44,6 +45,7 @@ def test_a_custom_script_runs_on_two_nodes(request, backend):
         assert f"rank {rank} of 2: hello green --label it's $HOME --size 2" in said
 
 
+@pytest.mark.slow
 def test_the_nodes_fetch_the_adapter_and_its_script_finds_the_recipe(local_engine, tmp_path):
     adapter = make_tree(tmp_path / "nemo.git", {"examples/mistral/mistral_pretrain.py": READER})
     for words in "init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm a":

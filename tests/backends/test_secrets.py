@@ -28,7 +28,8 @@ def leaks(*values):
     return [word for word in ("hush-", "20481024") if word in text]
 
 
-def test_a_submit_shows_no_secret_and_tells_the_runtime_what_to_mask(sagemaker, task_log):
+def test_a_submit_shows_no_secret_and_tells_the_runtime_what_to_mask(sagemaker, task_log, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__SM_TORCH__LATE_LOG_WAIT", "0")
     task = sagemaker.task(**SECRETS)
     deferral = task.start()
     result = task.finish(deferral)

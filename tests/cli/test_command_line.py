@@ -41,6 +41,7 @@ def test_status_and_list(rig):
     assert rows == [["JOB_HANDLE", "STATE"], [HANDLE, "FAILED"], [f"{PLACE}/old", "SUCCEEDED"]]
 
 
+@pytest.mark.slow
 def test_list_shows_what_it_can_reach_and_names_the_rest(rig):
     rig.double.add_job("older", status="InProgress", age_seconds=60)
     rig.double.add_job("theirs", status="InProgress", age_seconds=30)
@@ -51,6 +52,7 @@ def test_list_shows_what_it_can_reach_and_names_the_rest(rig):
     assert "'typo' is not defined" in done.stderr
 
 
+@pytest.mark.slow
 def test_logs_are_merged_by_time_and_filtered(rig):
     job = rig.double.add_job("theirs", status="InProgress")
     for host, text in [
@@ -75,6 +77,7 @@ def test_logs_are_merged_by_time_and_filtered(rig):
     assert sm_torch("logs", HANDLE, *filters, PYTHONIOENCODING="ascii").stdout == "[algo-2] caf\\xe9\n"
 
 
+@pytest.mark.slow
 def test_follow_ends_when_cancel_has_stopped_the_job(rig):
     job = rig.double.add_job("theirs", status="InProgress")
     job.log("first")
@@ -89,6 +92,7 @@ def test_follow_ends_when_cancel_has_stopped_the_job(rig):
     assert (following.returncode, cancelled["state"], cancelled["released"]) == (0, "CANCELLED", True)
 
 
+@pytest.mark.slow
 def test_a_local_job(local_root, tmp_path):
     script = tmp_path / "train.py"
     script.write_text("import time\nprint('started', flush=True)\ntime.sleep(600)\n")
@@ -105,6 +109,7 @@ def test_a_local_job(local_root, tmp_path):
     assert line.startswith("[algo-1] ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "code", "said"),
     [

@@ -140,6 +140,7 @@ def test_a_healthy_set_up_passes_and_is_left_as_it_was(account):
     ]
 
 
+@pytest.mark.slow
 def test_the_installed_command_prints_plain_text_and_no_secret(account):
     secret = account.key["SecretAccessKey"]
     inputs = ["--input", "s3://my-bucket/[bold]x[/bold]\x1b[2J", f"s3://my-bucket/{secret}"]

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from airflow_sm_torch.hooks.models import open_registry
 from tests.cli.test_command_line import sm_torch
 from tests.registry.models import LOCAL, SAGEMAKER, entry, standings
@@ -12,6 +14,7 @@ def filled(address):
     return registry
 
 
+@pytest.mark.slow
 def test_one_command_rolls_back_and_the_list_always_shows_the_champion(local_root):
     filled(LOCAL)
 

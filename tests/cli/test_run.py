@@ -32,6 +32,7 @@ def test_a_script_runs_and_its_result_is_the_answer(script):
     assert done.stderr.count("[algo-1] ['--lr=0.1', 'a b'] of 2") == 2
 
 
+@pytest.mark.slow
 def test_a_failure_gives_its_cause(script):
     path = script("fit.py", "print('begun')\n{}['depth']")
     done = subprocess.run([COMMAND, "run", path, *PLAIN], capture_output=True, text=True)
@@ -41,6 +42,7 @@ def test_a_failure_gives_its_cause(script):
     assert "KeyError: 'depth'" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 def test_an_interrupt_stops_the_job(script, number):
     path = script("wait.sh", "trap 'echo saved; exit' TERM; echo waiting; sleep 600 & wait")

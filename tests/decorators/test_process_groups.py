@@ -11,6 +11,7 @@ from tests.decorators.dag_files import called, define
 OPTIONS = {"processes_per_instance": 2, "deferrable": False, "poll_interval": 0.2}
 
 
+@pytest.mark.slow
 def test_the_group_is_gone_and_no_thread_at_work_when_the_interpreter_ends(local_root, tmp_path):
     text = """
         @task.torch(**options)
@@ -43,6 +44,7 @@ def test_the_group_is_gone_and_no_thread_at_work_when_the_interpreter_ends(local
     assert [note.read_text() for note in tmp_path.glob("rank-*")] == ["[True] False False"] * 2
 
 
+@pytest.mark.slow
 def test_a_rank_that_has_raised_does_not_wait_for_its_peers(local_root, tmp_path):
     text = """
         @task.torch(**options)

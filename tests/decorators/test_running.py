@@ -17,6 +17,7 @@ from tests.workspace.trees import make_tree
 SECRET = "hf_0123456789abcdef"
 
 
+@pytest.mark.slow
 def test_the_example_all_reduces_on_two_nodes_of_two_ranks(local_root):
     dag = runpy.run_path(str(Path(__file__).parents[2] / "dags" / "torch_function.py"))["dag"]
     operator = dag.get_task("add_up")
@@ -103,6 +104,7 @@ ENDINGS = """
     """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "message"),
     [
@@ -116,6 +118,7 @@ def test_a_function_that_gives_no_result_fails_with_the_cause(local_root, tmp_pa
         called(define(tmp_path / "nightly.py", ENDINGS)["fit"], ending).run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compressed", [True, False], ids=["archive", "folder"])
 def test_rank_zeros_result_comes_back_from_sagemaker(sagemaker, rig, tmp_path, compressed):
     text = """

@@ -80,6 +80,7 @@ def calls_of(double, work):
     return work(), double.calls - before
 
 
+@pytest.mark.slow
 def test_a_fault_at_any_one_call_after_the_jobs_end_changes_nothing(rig, ended):
     double = rig.double
     task, deferral = ended(stream_logs=False)

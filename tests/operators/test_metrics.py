@@ -38,6 +38,7 @@ def published(double):
     return {datum["MetricName"]: datum["Value"] for datum in double.side_services.metric_data}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["local", "sagemaker"])
 def test_a_real_jobs_metrics_reach_everybody(rig, local_root, task_log, capsys, backend):
     rig.script.write_text(SCRIPT)

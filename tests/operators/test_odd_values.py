@@ -49,6 +49,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "part"), CASES)
 def test_every_argument_with_blank_huge_and_odd_values(backend, part, tmp_path, monkeypatch, local_root):
     monkeypatch.setenv("AIRFLOW__SM_TORCH__SLURM_FOLDER", "/fsx/sm-torch")

@@ -117,6 +117,7 @@ def test_it_can_be_mapped():
     assert operator.common_arguments()["instance_count"] == 5
 
 
+@pytest.mark.slow
 def test_omegaconf_is_needed_only_to_read_a_recipe():
     code = (
         "import sys; sys.modules['omegaconf'] = None\n"

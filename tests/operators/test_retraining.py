@@ -275,6 +275,7 @@ def test_two_gates_are_ambiguous(nights):
         nights.train(1, train)
 
 
+@pytest.mark.slow
 def test_a_local_model_is_handed_on_and_its_loss_is_no_silent_cold_start(nights, local_root, tmp_path):
     script = tmp_path / "count.sh"
     script.write_text(

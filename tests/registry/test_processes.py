@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from airflow_sm_torch.hooks.models import open_registry
 from tests.registry.models import LOCAL, SAGEMAKER
 
@@ -20,6 +22,7 @@ for score in range(int(sys.argv[1]), 2 * {ROUNDS}, 2):
 """
 
 
+@pytest.mark.slow
 def test_two_processes_race_in_both_stores(double, local_root):
     pipes = {
         "stdin": subprocess.PIPE,

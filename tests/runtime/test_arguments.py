@@ -12,6 +12,7 @@ AWKWARD = ["", "--", "--m", "-m", "--nnodes=9", "--help", "${local_rank}", "$$",
 ARGUMENTS = st.sampled_from(AWKWARD) | st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 
 
+@pytest.mark.slow
 @seed(7)
 @settings(
     max_examples=2,
@@ -29,6 +30,7 @@ def test_any_arguments_reach_the_script_unchanged(cluster, argv):
     assert node.printed("argv") == [argv]
 
 
+@pytest.mark.slow
 def test_module_runs_with_a_relative_import_and_the_images_sitecustomize(cluster, tmp_path):
     cluster.write("vision/__init__.py", "")
     cluster.write("vision/model.py", "DEPTH = 4")
@@ -49,6 +51,7 @@ def test_module_runs_with_a_relative_import_and_the_images_sitecustomize(cluster
     assert node.printed("seen") == [["__main__", 4, "image", f"{node.root / 'code'}:{image}"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     ['echo "rank $RANK [$1] [$2]"\n', '#!/usr/bin/env sh\r\necho "rank $RANK [$1] [$2]"\r\n'],
@@ -62,6 +65,7 @@ def test_shell_script_without_run_bit_runs_once_per_rank(cluster, script):
     assert source.read_bytes() == script.encode()
 
 
+@pytest.mark.slow
 def test_script_in_a_subfolder_behaves_as_under_torchrun(cluster):
     cluster.write("shared.py", "def square(x): return x * x")
     cluster.write("sub/sibling.py", "")
@@ -146,6 +150,7 @@ def test_script_sees_sagemakers_variables(cluster, tmp_path):
     assert not (node.root / "sm-torch/venv").exists()
 
 
+@pytest.mark.slow
 def test_hyperparameters_too_big_for_one_variable_still_start_the_job(cluster):
     cluster.write("train.py", "import os; print('SM_HPS' in os.environ, len(os.environ['SM_HP_A']))")
     node = cluster.start(hyperparameters={"a": "x" * 100_000, "b": "y" * 100_000}).ends_with(0)

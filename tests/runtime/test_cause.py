@@ -12,6 +12,7 @@ def cause(nodes):
     return min(failures, key=lambda failure: (failure["secondary"], failure["time"]))
 
 
+@pytest.mark.slow
 def test_rank_that_raised_is_named_though_its_peers_exit_first(cluster):
     cluster.write(
         "train.py",
@@ -58,6 +59,7 @@ def test_first_to_raise_is_the_cause_and_is_reported_after_a_stop(cluster):
     assert node.ends_with(143).failure["summary"] == "Rank 0 on algo-1 failed: KeyError: 'label'"
 
 
+@pytest.mark.slow
 def test_failure_is_bounded_masked_and_keeps_the_scripts_own_report(cluster):
     cluster.write(
         "train.py",
@@ -101,6 +103,7 @@ def test_signal_is_named_and_the_other_ranks_are_ended(cluster):
     assert cluster.survivors() == []
 
 
+@pytest.mark.slow
 def test_node_that_exits_5_fails_while_the_others_sleep(cluster):
     cluster.write(
         "train.py",
@@ -137,6 +140,7 @@ def test_failure_survives_a_full_output_disk(cluster, bubblewrap):
     assert "No space left on device" in node.log
 
 
+@pytest.mark.slow
 def test_torchruns_own_failure_is_shown(cluster):
     cluster.write("train.py", "")
     with socket.create_server(("127.0.0.1", cluster.port)):
@@ -147,6 +151,7 @@ def test_torchruns_own_failure_is_shown(cluster):
     assert (node.failure["rank"], node.failure["secondary"]) == (None, False)
 
 
+@pytest.mark.slow
 def test_torchruns_death_ends_the_ranks(cluster):
     cluster.write("train.py", "import time; print('started'); time.sleep(600)")
     node = cluster.start()

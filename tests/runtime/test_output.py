@@ -2,6 +2,7 @@ import collections
 import os
 
 import psutil
+import pytest
 
 from airflow_sm_torch.runtime.process.output import Output
 from airflow_sm_torch.runtime.reporting import messages
@@ -43,6 +44,7 @@ def test_lines_of_two_ranks_arrive_whole_unchanged_and_masked(cluster):
     assert messages.parse(node.lines[0])["kind"] == "start"
 
 
+@pytest.mark.slow
 def test_endless_line_takes_bounded_memory(cluster):
     cluster.write(
         "train.py",

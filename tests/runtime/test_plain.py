@@ -69,6 +69,7 @@ def test_a_stop_reaches_the_command(cluster):
     assert cluster.survivors() == []
 
 
+@pytest.mark.slow
 def test_node_setup_makes_the_entry_point_and_its_exports_reach_torchruns_ranks(cluster):
     cluster.write("original.py", SHOWS)
     setup = [

@@ -43,6 +43,7 @@ def python_of(site_packages):
     return site_packages.parents[2] / "bin" / "python"
 
 
+@pytest.mark.slow
 def test_requirements_go_on_top_of_the_image_on_every_node(cluster, image):
     (image / "torch.pth").write_text(site.getsitepackages()[0])
     for path, text in wheel_files("tinyold", "1.0").items():
@@ -64,6 +65,7 @@ def test_requirements_go_on_top_of_the_image_on_every_node(cluster, image):
     assert contents(image) == before
 
 
+@pytest.mark.slow
 def test_interpreter_without_pip_installs_and_stays_as_it_was(cluster, image):
     add_wheel(cluster, "tinynew", "1.0")
     cluster.write("deps/gpu.txt", "tinynew\n")
@@ -100,6 +102,7 @@ def test_stop_ends_an_install(cluster):
     assert cluster.survivors() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "requirements"), [("absent\n", None), ("# nothing yet\n", OFFLINE)])
 def test_pip_is_not_started_with_nothing_to_install(cluster, text, requirements):
     cluster.write("requirements.txt", text)

@@ -67,6 +67,7 @@ def test_twelve_hosts_are_numbered_in_natural_order(tmp_path, monkeypatch):
         assert (nodes.hosts, nodes.node_rank) == (hosts, rank)
 
 
+@pytest.mark.slow
 def test_ranks_follow_the_natural_order_of_hosts(cluster):
     cluster.write("train.py", "import os; print(os.environ['RANK'], os.environ['SM_HOSTS'])")
     hosts = ["algo-10", "algo-2"]

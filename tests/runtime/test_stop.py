@@ -15,6 +15,7 @@ LEAVES_A_DAEMON = """
 """
 
 
+@pytest.mark.slow
 def test_every_rank_gets_one_sigterm_and_fifty_seconds(cluster):
     cluster.write(
         "train.py",
@@ -76,6 +77,7 @@ def test_stop_while_waiting_for_the_other_nodes(cluster):
     assert cluster.survivors() == []
 
 
+@pytest.mark.slow
 def test_success_leaves_no_daemon_behind(cluster):
     cluster.write("train.py", LEAVES_A_DAEMON)
     cluster.start(argv=["0"]).ends_with(0)
@@ -83,6 +85,7 @@ def test_success_leaves_no_daemon_behind(cluster):
     assert cluster.survivors() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["runtime's group", "supervisor", "parent"])
 def test_sigkill_leaves_nothing_behind(cluster, victim):
     cluster.write("train.py", LEAVES_A_DAEMON)

@@ -14,7 +14,7 @@ ENGINE_MARKERS = {
     "needs_program": "runs a program other than Python, git and the shell's usual tools",
     "needs_download": "uses the newest Airflow, a model or the repository's history",
     "needs_root": "mounts a file system",
-    "slow": "takes more than about two seconds, and quicker tests reach the same code",
+    "slow": "takes more than about two seconds, and `make test` can do without it",
     "thorough": "is a costly repeat of another test, which only `make test-all` runs",
 }
 # A test that uses one of these fixtures, even through another, gets the marker.
