@@ -139,7 +139,7 @@ class Registry:
         """The versions from `newest` down to the first with a verdict. None before that awaits one."""
         found, misses = [], 0
         numbers: Iterator[int] = iter(range(newest, 0, -1))
-        while number := next(numbers, 0):
+        while (number := next(numbers, None)) is not None:
             version = self._store.get(number)
             if version:
                 found.append(version)

@@ -84,12 +84,12 @@ def why_left_out(source: Path, relative: str) -> str | None:
     rules = IgnoreRules.at_root(path)
     for name in names:
         path /= name
-        if reason := rules.why_dropped(str(path), path.is_dir()):
-            return reason
+        if exclusion := rules.why_dropped(str(path), path.is_dir()):
+            return exclusion.origin
         if path.is_dir():
             rules = rules.inside(str(path))
     if path.is_dir():
-        return rules.dropped_by
+        return rules.dropped_by.origin if rules.dropped_by else None
     return (
         "the built-in rule for sockets, pipes and devices" if path.exists() and not path.is_file() else None
     )

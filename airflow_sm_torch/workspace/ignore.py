@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from airflow_sm_torch.workspace.credentials import is_credential_store
 from airflow_sm_torch.workspace.patterns import (
@@ -16,7 +17,6 @@ from airflow_sm_torch.workspace.patterns import (
     torchx_syntax,
 )
 
-CREDENTIALS_RULE = "the built-in rule for credentials"
 _CACHES = frozenset(
     {
         "__pycache__",
@@ -38,6 +38,12 @@ _FOLDER_MARKS = {
 }
 
 
+class Exclusion(NamedTuple):
+    # The rule, worded to follow "is left out by".
+    origin: str
+    is_credential: bool = False
+
+
 @dataclass(frozen=True)
 class IgnoreRules:
     """The rules in force inside one folder. Paths are absolute; nested files come outermost first.
@@ -49,7 +55,7 @@ class IgnoreRules:
     docker: tuple[IgnoreFile, ...] = ()
     torchx: tuple[IgnoreFile, ...] = ()
     own: tuple[IgnoreFile, ...] = ()
-    dropped_by: str | None = None
+    dropped_by: Exclusion | None = None
 
     @classmethod
     def at_root(cls, root: Path) -> IgnoreRules:
@@ -59,12 +65,12 @@ class IgnoreRules:
             torchx=_read(root / ".torchxignore", torchx_syntax),
         )._with_files_of(root)
 
-    def why_dropped(self, path: str, is_folder: bool) -> str | None:
+    def why_dropped(self, path: str, is_folder: bool) -> Exclusion | None:
         """The rule that keeps a file out of the bundle, or a folder from being entered."""
         if path.endswith("/.git"):
-            return "the built-in rule for .git"
+            return Exclusion("the built-in rule for .git")
         if own := _last_match(self.own, path, is_folder):
-            return None if own.pattern.keeps else own.origin
+            return None if own.pattern.keeps else Exclusion(own.origin)
         reason = self._why_dropped_whole(path, is_folder) or self._why_docker_drops(path, is_folder)
         if reason and is_folder and any(file.keeps_something_in(path) for file in self.own):
             return None
@@ -86,24 +92,26 @@ class IgnoreRules:
             rules = replace(rules, torchx=tuple(file.after_match(folder) for file in rules.torchx))
         return rules._with_files_of(Path(folder))
 
-    def _why_dropped_whole(self, path: str, is_folder: bool) -> str | None:
+    def _why_dropped_whole(self, path: str, is_folder: bool) -> Exclusion | None:
         if self.dropped_by:
             return self.dropped_by
         for files in (self.git, self.torchx):
             rule = _last_match(files, path, is_folder)
             if rule and not rule.pattern.keeps:
-                return rule.origin
+                return Exclusion(rule.origin)
+        if is_credential_store(path):
+            return Exclusion("the built-in rule for credentials", is_credential=True)
         kind = _built_in_kind(path, is_folder)
-        return kind and f"the built-in rule for {kind}"
+        return Exclusion(f"the built-in rule for {kind}") if kind else None
 
-    def _why_docker_drops(self, path: str, is_folder: bool) -> str | None:
+    def _why_docker_drops(self, path: str, is_folder: bool) -> Exclusion | None:
         rule = _last_match(self.docker, path, is_folder)
         if rule is None or rule.pattern.keeps:
             return None
         # Unlike git, Docker lets `!` reach into a dropped folder.
         if is_folder and any(file.keeps_something_in(path, after=rule) for file in self.docker):
             return None
-        return rule.origin
+        return Exclusion(rule.origin)
 
     def _with_files_of(self, folder: Path) -> IgnoreRules:
         outer_git = () if _is_work_tree(folder) else self.git
@@ -115,8 +123,6 @@ class IgnoreRules:
 
 
 def _built_in_kind(path: str, is_folder: bool) -> str | None:
-    if is_credential_store(path):
-        return "credentials"
     name = path.rpartition("/")[2]
     if name in _CACHES or name.endswith((".pyc", ".pyo")):
         return "caches"

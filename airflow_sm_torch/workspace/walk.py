@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
-from airflow_sm_torch.workspace.ignore import CREDENTIALS_RULE, IgnoreRules
+from airflow_sm_torch.workspace.ignore import IgnoreRules
 from airflow_sm_torch.workspace.patterns import IgnoreFileError
 
 
@@ -74,8 +74,8 @@ class Walker:
             for entry in entries:
                 try:
                     is_folder = entry.is_dir()
-                    if rules and (rule := rules.why_dropped(entry.path, is_folder)):
-                        if rule == CREDENTIALS_RULE:
+                    if rules and (exclusion := rules.why_dropped(entry.path, is_folder)):
+                        if exclusion.is_credential:
                             self.credentials_left_out.append(folder.prefix + entry.name + "/" * is_folder)
                         continue
                     if is_folder:

@@ -41,16 +41,18 @@ class _Expansion:
     def __init__(self, state: DescriptorState, variables: Mapping[str, str]) -> None:
         self._state, self._variables = state, variables
         self._room = LONGEST_COMMAND_BYTES
+        self._has_refused = False
 
     def of(self, key: str, text: str) -> str:
         """After one refusal, texts stay as they are."""
-        if self._room < 0:
+        if self._has_refused:
             return text
         found = (each for each in _REFERENCE.finditer(text) if each[1] in self._variables)
         size = len(text) + sum(len(self._variables[each[1]]) - len(each[0]) for each in found)
-        self._room = self._room - size if size <= LONGEST_TEXT_BYTES else -1
-        if self._room >= 0:
+        if size <= min(self._room, LONGEST_TEXT_BYTES):
+            self._room -= size
             return expanded(text, self._variables)
+        self._has_refused = True
         fix = (
             f"With its $(NAME) references it passes the limit: {LONGEST_TEXT_BYTES:,} characters for one "
             f"value, and {LONGEST_COMMAND_BYTES:,} for all. Refer to less."
@@ -66,11 +68,10 @@ def _expanded_words(
     return [expansion.of(key, word) for word in words]
 
 
-def environment_of(state: DescriptorState, variables: Mapping[str, str]) -> dict[str, str]:
+def environment_of(state: DescriptorState, table: str, variables: Mapping[str, str]) -> dict[str, str]:
     """A value may refer to the variables above it."""
     environment: dict[str, str] = {}
     expansion = _Expansion(state, environment)
-    table = "env.vars" if variables is state.descriptor.env.vars else "server.env.vars"
     for name, value in variables.items():
         environment[name] = expansion.of(f"{table}.{name}", value)
         if state.descriptor.is_for_sagemaker and re.search(r"\$[{A-Za-z_]", environment[name]):

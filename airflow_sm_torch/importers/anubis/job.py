@@ -59,7 +59,7 @@ def import_descriptor(
     backend = _backend(path, descriptor, caller.backend)
     state = DescriptorState(descriptor, path.absolute().parent, backend, given, warnings)
     instance_type = machines.instance_type_of(state)
-    environment = commands.environment_of(state, descriptor.env.vars)
+    environment = commands.environment_of(state, "env.vars", descriptor.env.vars)
     program = commands.program_of(state, environment)
     launcher = given.get("launcher") or program["launcher"]
     arguments = {
@@ -132,7 +132,7 @@ def _server(state: DescriptorState, clients_type: Any) -> dict[str, Any] | None:
         return None
     env, kind = server.env, server.hardware.instance_type
     machines.check_known(state, kind, "server.hardware.instance_type")
-    environment = commands.environment_of(state, env.vars)
+    environment = commands.environment_of(state, "server.env.vars", env.vars)
     parts = {
         "command": commands.server_command(state, env, environment),
         "ports": env.ports,

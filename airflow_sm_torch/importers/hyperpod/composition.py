@@ -27,7 +27,7 @@ class Composed:
     # The file that the user has named.
     path: Path
     tree: Tree = field(default_factory=dict)
-    backend: str = ""
+    backend: str = field(init=False)
     # A group, such as `recipes` -> the name that is chosen from it, and that one's file.
     choices: dict[str, str | None] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
@@ -89,9 +89,8 @@ def compose(
     if problems:
         raise composed.refusal(problems)
     composed.backend = asked or default_engine(overlaid(root, groups), overrides)
-    group = _GROUPS.get(composed.backend, "")
-    name = picks.get("cluster") or group
-    if folder and cluster is None and (folder / "cluster" / f"{name}.yaml").is_file():
+    name = picks.get("cluster") or _GROUPS.get(composed.backend)
+    if folder and name and cluster is None and (folder / "cluster" / f"{name}.yaml").is_file():
         groups["cluster"] = _load_group(composed, folder, "cluster", name)
 
     composed.tree = _merged(composed, root, defaults, chosen, groups, folder)
@@ -141,15 +140,19 @@ def _load_group(composed: Composed, folder: Path, group: str, name: str) -> Tree
 def _defaults(composed: Composed, root: Tree) -> list[tuple[str, str | None]]:
     """Group and name of each entry, in the order of merging. The root's own files have no group."""
     listed = root.get("defaults") or []
+    fix = f'Give a list of up to {_MOST_DEFAULTS}, each "_self_", a name, or "group: name".'
+    invalid = refusal(composed.root_file or composed.path, [Problem("defaults", listed, fix)])
+    if not isinstance(listed, list) or len(listed) > _MOST_DEFAULTS:
+        raise invalid
     entries: list[tuple[str, str | None]] = []
-    for item in listed if isinstance(listed, list) and len(listed) <= _MOST_DEFAULTS else [None]:
+    for item in listed:
         group, name = next(iter(item.items())) if isinstance(item, dict) and len(item) == 1 else ("", item)
         group = str(group).removeprefix("override ")
-        if not (isinstance(name, str) or (group and name is None)) or not (group or "x").isidentifier():
-            if group.startswith("hydra/"):
-                continue
-            fix = f'Give a list of up to {_MOST_DEFAULTS}, each "_self_", a name, or "group: name".'
-            raise refusal(composed.root_file or composed.path, [Problem("defaults", listed, fix)])
+        if group.startswith("hydra/"):
+            continue
+        is_valid = group.isidentifier() and isinstance(name, str | None) if group else isinstance(name, str)
+        if not is_valid:
+            raise invalid
         entries.append((group, None if name == MISSING else name))
     return entries if ("", "_self_") in entries else [*entries, ("", "_self_")]
 

@@ -52,4 +52,5 @@ def default_engine(tree: Tree, overrides: list[Override]) -> str:
         # Those of the cluster must wait for its config.
         with suppress(InvalidJobError):
             apply(tree, override)
-    return next(iter(family_of(tree).engines), "sagemaker")
+    family = family_of(tree)
+    return family.engines[0] if family and family.engines else "sagemaker"

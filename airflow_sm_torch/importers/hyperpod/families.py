@@ -16,6 +16,7 @@ ENGINES = {
     "ray": "ray",
 }
 PPO_ROLES = ("ppo_actor_train", "ppo_actor_generation", "ppo_reward", "ppo_critic", "ppo_anchor")
+_MODEL_TYPE = "recipes.run.model_type"
 _ALL = ("sagemaker", "slurm", "kubernetes", "local")
 
 
@@ -27,25 +28,14 @@ class Family(NamedTuple):
     reason: str = ""
 
     def refusal(self, tree: Tree, backend: str) -> Problem | None:
-        if backend in self.engines and self is not _UNKNOWN:
+        if backend in self.engines:
             return None
-        model_type = at(tree, "recipes.run.model_type")
-        if self is _UNKNOWN:
-            known = suggest(str(model_type), [*_BY_MODEL_TYPE, "amazon.nova-..."])
-            for key in map(str, recipe if isinstance(recipe := tree.get("recipes"), dict) else ()):
-                if key.lower() in ("run", "training_cfg") and not key.islower():
-                    return Problem(key, NO_VALUE, "Write this key in lower case.")
-            if model_type is None:
-                fix = f"A recipe has it or an evaluation, and a custom script has training_cfg. {known}"
-                return Problem("recipes.run.model_type", NO_VALUE, fix)
-            return Problem("recipes.run.model_type", model_type, f"There is no such family. {known}")
-        if self.name == "mtrl":
-            return Problem("recipes.run.model_type", model_type, self.reason)
+        if not self.engines:
+            return Problem(_MODEL_TYPE, at(tree, _MODEL_TYPE), self.reason)
         fix = f"This {self.name} recipe cannot run there{self.reason}. Choose {' or '.join(self.engines)}."
         return Problem("backend", backend, fix)
 
 
-_UNKNOWN = Family("unknown", _ALL)
 _NO_SLURM = ("sagemaker", "kubernetes")
 _BY_MODEL_TYPE = {
     **dict.fromkeys(("hf", "neuron", "neuron-hf"), Family("hf", _ALL)),
@@ -61,18 +51,38 @@ _BY_MODEL_TYPE = {
 }
 
 
-def family_of(tree: Tree) -> Family:
+def family_of(tree: Tree) -> Family | None:
+    """None if it is not known; `unknown_family` then says why."""
     if tree.get("training_cfg"):
         return Family("custom", _ALL)
-    model_type = str(at(tree, "recipes.run.model_type")).lower()
+    given = at(tree, _MODEL_TYPE)
+    model_type = str(given).lower()
     if model_type.startswith("amazon.nova"):
         return _nova(tree["recipes"])
-    if model_type == "none" and (at(tree, "recipes.evaluation") or at(tree, "recipes.llm_as_judge")):
+    # YAML reads a Python programmer's None as text.
+    has_no_type = given is None or model_type == "none"
+    if has_no_type and (at(tree, "recipes.evaluation") or at(tree, "recipes.llm_as_judge")):
         return Family("evaluation", _NO_SLURM)
-    family = _BY_MODEL_TYPE.get(model_type, _UNKNOWN)
-    if at(tree, "recipes.elastic_policy.is_elastic") is True and "kubernetes" in family.engines[1:]:
+    family = _BY_MODEL_TYPE.get(model_type)
+    if (
+        family
+        and at(tree, "recipes.elastic_policy.is_elastic") is True
+        and "kubernetes" in family.engines[1:]
+    ):
         return Family(family.name, ("kubernetes",), " while elastic_policy.is_elastic is true")
     return family
+
+
+def unknown_family(tree: Tree) -> Problem:
+    for key in map(str, recipe if isinstance(recipe := tree.get("recipes"), dict) else ()):
+        if key.lower() in ("run", "training_cfg") and not key.islower():
+            return Problem(key, NO_VALUE, "Write this key in lower case.")
+    model_type = at(tree, _MODEL_TYPE)
+    known = suggest(str(model_type), [*_BY_MODEL_TYPE, "amazon.nova-..."])
+    if model_type is None:
+        fix = f"A recipe has it or an evaluation, and a custom script has training_cfg. {known}"
+        return Problem(_MODEL_TYPE, NO_VALUE, fix)
+    return Problem(_MODEL_TYPE, model_type, f"There is no such family. {known}")
 
 
 def _nova(recipe: Tree) -> Family:

@@ -57,6 +57,7 @@ class Resolver:
         self._failed: set[_Place] = set()
         self._chain: list[_Place] = []
         self._room = MOST_CHARACTERS
+        self._is_over_limit = False
         self.problems: list[Problem] = []
         # The root's keys that an interpolation has read.
         self.variables: set[str] = set()
@@ -106,7 +107,7 @@ class Resolver:
         return None
 
     def _referred(self, origin: _Place, key: str, *, is_optional: bool = False) -> Any:
-        if self._room < 0:
+        if self._is_over_limit:
             raise _AlreadyReportedError
         dots = len(key) - len(key.lstrip("."))
         if dots > len(origin):
@@ -137,12 +138,12 @@ class Resolver:
         return self._counted(value if is_resolved else self._value(place, value))
 
     def _counted(self, value: Any, depth: int = 0) -> Any:
-        if self._room < 0:
+        if self._is_over_limit:
             raise _AlreadyReportedError
         # A key or value costs more to write out than a character does.
         self._room -= 20 + (len(value) if isinstance(value, str) else 0)
         if self._room < 0 or depth > DEEPEST_NESTING:
-            self._room = -1
+            self._is_over_limit = True
             raise _UnresolvableError(
                 f"Interpolations may add {MOST_CHARACTERS:,} characters and {DEEPEST_NESTING} levels in all. "
                 "Refer to less."

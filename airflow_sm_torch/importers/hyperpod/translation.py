@@ -11,7 +11,7 @@ from airflow_sm_torch.importers.credentials import without_secret_files
 from airflow_sm_torch.importers.hyperpod import kubernetes, nova, programs, sagemaker, slurm
 from airflow_sm_torch.importers.hyperpod.composition import Composed
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, as_yaml, at, overlaid
-from airflow_sm_torch.importers.hyperpod.families import family_of
+from airflow_sm_torch.importers.hyperpod.families import family_of, unknown_family
 from airflow_sm_torch.importers.hyperpod.interpolation import Resolver
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE, without_credentials
 from airflow_sm_torch.importers.hyperpod.sizes import read_sizes
@@ -32,10 +32,13 @@ _MULTI_NODE = {
 def translate(composed: Composed, caller: CallerValues, caller_wins: bool) -> Imported:
     backend = composed.backend
     # The launcher resolves a Nova recipe by itself, so that one may refer to its keys from its own top.
-    is_nova = family_of(composed.tree).name == "nova"
+    family = family_of(composed.tree)
+    is_nova = family is not None and family.name == "nova"
     resolver = Resolver(_prepared(composed), composed.choices, "recipes" if is_nova else None)
     tree = resolver.resolved()
     family = family_of(tree)
+    if family is None:
+        raise composed.refusal([*resolver.problems, unknown_family(tree)])
     if problems := [*resolver.problems, *filter(None, [family.refusal(tree, backend)])]:
         raise composed.refusal(problems)
     state = RecipeState(tree, backend, family, composed.choices.get("recipes") or composed.path.stem)

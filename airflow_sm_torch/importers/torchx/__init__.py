@@ -62,13 +62,10 @@ def import_torchx(
             "component", f"Only {_COMPONENT} is read: any other is code. Give its script and j instead."
         )
 
-    # Given outright, one replaces the other.
-    either = {"script": "None", "m": "None"} if script or component.get("m") else {}
-    explicit = {**either, **{key: value for key, value in component.items() if value is not None}}
-    ddp, engine = (
-        ConfigSection(f"component:{_COMPONENT}", files, explicit),
-        ConfigSection(scheduler, files, cfg),
-    )
+    # The caller's script or module replaces either of the file's.
+    replaced = ("script", "m") if script or component.get("m") else ()
+    ddp = ConfigSection(f"component:{_COMPONENT}", files, component, without=replaced)
+    engine = ConfigSection(scheduler, files, cfg)
     job = read_component(ddp)
     arguments, options = read(engine, job, folder)
     if job.mounts and backend != "kubernetes":

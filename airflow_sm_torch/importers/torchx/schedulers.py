@@ -68,9 +68,10 @@ def _as_hyperparameters(words: list[str], configured: Values) -> tuple[list[str]
     named: Values = {}
     rest = iter(words)
     for word in rest:
-        key, equals, value = word.partition("=")
-        value = value if equals else next(rest, "-")
-        if key[:2] != "--" or key[2:3] in ("", "-") or key[2:] in named or value.startswith("-"):
+        key, equals, attached = word.partition("=")
+        value = attached if equals else next(rest, None)
+        is_new_flag = key[:2] == "--" and key[2:3] not in ("", "-") and key[2:] not in named
+        if not is_new_flag or value is None or value.startswith("-"):
             flags = {word.partition("=")[0] for word in words}
             return words, {key: value for key, value in configured.items() if f"--{key}" not in flags}
         named[key[2:]] = value

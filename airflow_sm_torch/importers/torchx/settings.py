@@ -6,7 +6,7 @@ import configparser
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from airflow_sm_torch.importers.reading import read_text, unreadable
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, suggest
 
 FILE_NAME = ".torchxconfig"
+# How TorchX writes a key that has no value.
+_UNSET = "None"
 _VARIABLE = "TORCHXCONFIG"
 # Each %(key)s may multiply a value's size.
 _MOST_REFERENCES = 16
@@ -108,7 +110,15 @@ def read_sections(path: Path) -> Sections:
 class ConfigSection:
     """One section of all files, with `explicit` values first. Notes its problems and warnings."""
 
-    def __init__(self, name: str, files: Mapping[Path, Sections], explicit: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        name: str,
+        files: Mapping[Path, Sections],
+        explicit: Mapping[str, object],
+        *,
+        without: Container[str] = (),
+    ) -> None:
+        """The files' keys in `without` are not read."""
         self.name = name
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
@@ -118,7 +128,8 @@ class ConfigSection:
         self._asked: set[str] = set()
         for path, sections in reversed([*files.items()]):
             for key, value in sections.get(name, {}).items():
-                self._values[key], self._files_by_key[key] = value, path
+                if key not in without:
+                    self._values[key], self._files_by_key[key] = value, path
         for key, given in explicit.items():
             if given is not None:
                 self._values[key.lower()] = given
@@ -148,7 +159,7 @@ class ConfigSection:
                 Problem(f"{self._files_by_key[key.lower()]}: {self.key(key)}", NO_VALUE, fix)
             )
             return None
-        if text == "None" or text.startswith("#FIXME"):
+        if text == _UNSET or text.startswith("#FIXME"):
             return None
         if self.has(key) and any(_COMMENT.findall(text)):
             self.warnings.append(
@@ -171,13 +182,14 @@ class ConfigSection:
         return None
 
     def refuse(self, key: str, fix: str) -> None:
-        value = self._values.get(key.lower(), "None")
+        value = self._values.get(key.lower())
+        is_missing = value is None or value == _UNSET
         if "\n" in str(value):
             # Its further lines may be other keys', and hold secrets.
             value = str(value).partition("\n")[0] + " ..."
         # A missing key belongs in the first file.
-        home = self._first_file if value == "None" else self._files_by_key.get(key.lower())
-        shown = NO_VALUE if value == "None" or key in _MAY_HOLD_SECRETS else value
+        home = self._first_file if is_missing else self._files_by_key.get(key.lower())
+        shown = NO_VALUE if is_missing or key in _MAY_HOLD_SECRETS else value
         self.problems.append(Problem(f"{home}: {self.key(key)}" if home else key, shown, fix))
 
     def ignore(self, keys: Iterable[str], why: str) -> None:

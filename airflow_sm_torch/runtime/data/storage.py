@@ -77,7 +77,7 @@ class Storage:
                 unpacking.unpack(self.fetch(place, name, aws), channel, what=f"input {name}")
                 continue
             source = self._fetch_input(place, name, aws)
-            if not source.exists():
+            if source is None or not source.exists():
                 raise SetupError(f"The input {name} is empty or missing on this node: {place}")
             _link(channel / source.name if source.is_file() else channel, source)
         if _is_s3(self.cluster.checkpoints):
@@ -135,14 +135,15 @@ class Storage:
                 _link(folder / file.relative_to(self._checkpoints), file)
         return folder
 
-    def _fetch_input(self, place: str, name: str, aws: AwsCli) -> Path:
+    def _fetch_input(self, place: str, name: str, aws: AwsCli) -> Path | None:
+        """None for a prefix in S3 that holds nothing."""
         if not _is_s3(place):
             return self._job_folder / place
         self._console.info(f"Downloading the input {name}.")
         folder = self.fetch(place.rstrip("/") + "/", name, aws)
         if folder.exists() and any(folder.iterdir()):
             return folder
-        return folder / "nothing" if place.endswith("/") else self.fetch(place, name, aws)
+        return None if place.endswith("/") else self.fetch(place, name, aws)
 
     def _echo(self, file: Path) -> None:
         """Airflow sees no disk of this cluster, so a decorated function's result travels in the log."""

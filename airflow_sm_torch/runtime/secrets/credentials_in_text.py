@@ -102,7 +102,7 @@ def _value_at(text: str, start: int, word: re.Pattern[str]) -> tuple[int, int, s
     if quote:
         start = quote.end()
         end = _closing(text, start, quote[0])
-        if end >= 0:
+        if end is not None:
             start = min(without_scheme(text, start), end)
             value = text[start:end]
             if quote[0] == "'":
@@ -123,13 +123,13 @@ def _value_at(text: str, start: int, word: re.Pattern[str]) -> tuple[int, int, s
     return start, start + len(value), "" if _NO_LITERAL.match(value) else plain
 
 
-def _closing(text: str, start: int, quote: str) -> int:
-    """Where `quote` closes, or -1."""
+def _closing(text: str, start: int, quote: str) -> int | None:
+    """Where `quote` closes, if it does."""
     while (end := text.find(quote, start)) >= 0:
         if quote == "'" and (inner := _INNER_QUOTE.match(text, end)):
             start = inner.end()
         elif quote == '"' and (end - start - len(text[start:end].rstrip("\\"))) % 2:
             start = end + 1
         else:
-            break
-    return end
+            return end
+    return None

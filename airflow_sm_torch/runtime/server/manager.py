@@ -125,7 +125,9 @@ class ServerManager:
             self._fail("The server ended before its job did. Run it in the foreground.")
         self._server = None
 
-    def _fail(self, summary: str, detail: str = "", when: float = 0, *, quietly: bool = False) -> None:
+    def _fail(
+        self, summary: str, detail: str = "", when: float | None = None, *, quietly: bool = False
+    ) -> None:
         if self._failure is None:
             detail = detail or (self._server.last_lines() if self._server else "")
             self._failure = Failure(summary, when or time.time(), detail)

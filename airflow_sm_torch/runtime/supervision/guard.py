@@ -60,7 +60,7 @@ def _run(job_file: str) -> int:
         console.write(b"\n")  # It may have died within a line.
         name = signal_name(-code)
         summary = f"The runtime on {host} was killed by {name}"
-        Reporter(layout, host, console).report(Failure(summary, time.time(), signal=name))
+        Reporter(layout, host, console).report(Failure(summary, time.time(), signal=name, error=name))
         code = 128 - code
     console.say(messages.render("exit", host=host, code=code))
     return code

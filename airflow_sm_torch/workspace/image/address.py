@@ -47,8 +47,7 @@ class Address(NamedTuple):
 
     @property
     def ecr(self) -> Ecr | None:
-        match = re.fullmatch(_ECR, self.registry, re.ASCII)
-        return Ecr(*match.groups()) if match else None
+        return _ecr(self.registry)
 
     def __str__(self) -> str:
         if self.digest:
@@ -57,5 +56,10 @@ class Address(NamedTuple):
 
 
 def ecr_region(image: str | None) -> str | None:
-    ecr = Address((image or "").partition("/")[0], "").ecr
+    ecr = _ecr(image.partition("/")[0]) if image else None
     return ecr.region if ecr else None
+
+
+def _ecr(registry: str) -> Ecr | None:
+    match = re.fullmatch(_ECR, registry, re.ASCII)
+    return Ecr(*match.groups()) if match else None
