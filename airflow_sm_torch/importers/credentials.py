@@ -17,7 +17,7 @@ _LEFT_OUT = "# Left out of the bundle, since it holds a secret.\n"
 def without_secret_files(
     arguments: dict[str, Any], paths: Iterable[Path], given: Mapping[str, Any] = MappingProxyType({})
 ) -> dict[str, Any]:
-    """A job's own file that lies among its code, and spells out a secret, travels blank.
+    """If a job's file is inside its source folder and holds a secret, ship a placeholder instead.
 
     `given` has the arguments that the caller will lay over the result.
     """

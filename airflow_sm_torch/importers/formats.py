@@ -36,7 +36,7 @@ def format_of(path: Path) -> Format:
     if not starts:
         raise unreadable(
             path,
-            "It is no HyperPod recipe (with run: or training_cfg:), Anubis descriptor (with [hardware]), "
+            "It is not a HyperPod recipe (with run: or training_cfg:), Anubis descriptor (with [hardware]), "
             ".torchxconfig (with a scheduler's section) or script (.py, .sh or #!). Give one of those.",
         )
     return min(starts, key=starts.__getitem__)

@@ -42,7 +42,7 @@ class LocalStore:
             except FileNotFoundError:
                 return None
             except ValidationError:
-                raise EngineError(f"{path} is damaged, or of a later release. Mend or remove it.") from None
+                raise EngineError(f"{path} is damaged, or of a later release. Repair or remove it.") from None
 
     def append(self, entry: ModelEntry, token: str, image: Callable[[], str | None]) -> int:
         number = max(self._numbers(), default=0) + 1

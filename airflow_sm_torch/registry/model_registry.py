@@ -130,7 +130,7 @@ class Registry:
                 # Another gate's verdict may have come first, and a rollback after it.
                 version = self._read(version.version)
                 if version.awaits_verdict:
-                    raise EngineUnreachableError(f"The verdict on version {version.version} does not show.")
+                    raise EngineUnreachableError(f"The verdict on version {version.version} is not visible.")
             if version.accepted and version.version >= first:
                 champion = version
         return version
@@ -163,7 +163,7 @@ class Registry:
         as_of: datetime | None = None,
         not_of: tuple[str, str] | None = None,
     ) -> ModelVersion | None:
-        """Verdicts know of a promotion that is not listed yet; the listing knows what people approved."""
+        """Uses both sources: verdicts show promotions not listed yet, and the listing shows manual ones."""
 
         def fits(version: ModelVersion) -> bool:
             in_time = as_of is None or version.dated <= as_of
@@ -197,4 +197,4 @@ class Registry:
     def _read(self, number: int) -> ModelVersion:
         if version := self._store.get(number):
             return version
-        raise EngineUnreachableError(f"Version {number} of {self.address} is deleted, or does not show yet.")
+        raise EngineUnreachableError(f"Version {number} of {self.address} is deleted, or is not visible yet.")

@@ -13,7 +13,7 @@ from typing import Any
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.registry.rule import Rival
 from airflow_sm_torch.registry.store import VersionSummary
-from airflow_sm_torch.registry.version import GateVerdict, ModelEntry, ModelVersion
+from airflow_sm_torch.registry.version import ModelEntry, ModelVerdict, ModelVersion
 
 # Metadata holds 50 values of 256 characters from a small alphabet, which base64 keeps to.
 _LONGEST_VALUE = 256
@@ -70,7 +70,7 @@ def metadata(entry: ModelEntry) -> dict[str, str]:
     }
 
 
-def verdict_metadata(verdict: GateVerdict) -> dict[str, str]:
+def verdict_metadata(verdict: ModelVerdict) -> dict[str, str]:
     values = {_VERDICT: "promoted" if verdict.promoted else "refused"}
     if rival := verdict.rival:
         values |= {_RIVAL: str(rival.version), _RIVAL_CONCURRENT: str(rival.concurrent).lower()}
@@ -113,7 +113,7 @@ def _entry(values: Mapping[str, str]) -> ModelEntry:
     return ModelEntry.model_validate_json(zlib.decompress(base64.b64decode(packed)))
 
 
-def _verdict(values: Mapping[str, str]) -> GateVerdict | None:
+def _verdict(values: Mapping[str, str]) -> ModelVerdict | None:
     if _VERDICT not in values:
         return None
     rival = None
@@ -123,7 +123,7 @@ def _verdict(values: Mapping[str, str]) -> GateVerdict | None:
             value=float(values[_RIVAL_VALUE]) if _RIVAL_VALUE in values else None,
             concurrent=values.get(_RIVAL_CONCURRENT) == "true",
         )
-    return GateVerdict(promoted=values[_VERDICT] == "promoted", rival=rival)
+    return ModelVerdict(promoted=values[_VERDICT] == "promoted", rival=rival)
 
 
 def _model_uri(package: Mapping[str, Any]) -> str | None:

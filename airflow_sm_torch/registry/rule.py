@@ -62,7 +62,7 @@ class PromotionRule(Arguments):
 
 
 class Rival(Arguments):
-    """The champion as a candidate met it."""
+    """The champion at the time that a candidate was judged."""
 
     version: int
     value: float | None

@@ -99,7 +99,7 @@ class SageMakerStore:
                 raise
         if group := self._found():
             return group
-        raise EngineUnreachableError(f"The new model package group {self._name} does not show yet.")
+        raise EngineUnreachableError(f"The new model package group {self._name} is not visible yet.")
 
     def _found(self) -> dict[str, Any] | None:
         """The group's description, if it exists."""

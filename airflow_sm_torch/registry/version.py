@@ -1,4 +1,4 @@
-"""What is kept of each model that met the gate."""
+"""What is stored about each model that the gate has judged."""
 
 from __future__ import annotations
 
@@ -38,15 +38,15 @@ class ModelEntry(BaseModel):
 
     @property
     def key(self) -> str | None:
-        """Tells that a candidate has been here before."""
+        """Identifies the candidate, so that a retry does not register it twice."""
         if self.rule is None:
             return None
         # With no job to name it, a model may be one that is overwritten in place.
         return digest(self.model_uri, self.job_handle or self.metrics)
 
 
-class GateVerdict(BaseModel):
-    """Written once. Later changes of mind touch the approval alone."""
+class ModelVerdict(BaseModel):
+    """Written once. A rollback changes only the version's approval."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -62,7 +62,7 @@ class ModelVersion(ModelEntry):
     version: int
     registered: AwareDatetime
     approval: Approval = "PendingManualApproval"
-    verdict: GateVerdict | None = None
+    verdict: ModelVerdict | None = None
     model_package_arn: str | None = None
 
     @property
@@ -98,5 +98,5 @@ class ModelVersion(ModelEntry):
                 value=champion.metrics.get(self.rule.metric),
                 concurrent=self.run_began is not None and champion.registered > self.run_began,
             )
-        verdict = GateVerdict(promoted=not objections(self.rule, self.metrics, rival), rival=rival)
+        verdict = ModelVerdict(promoted=not objections(self.rule, self.metrics, rival), rival=rival)
         return self.model_copy(update={"verdict": verdict, "approval": verdict.approval})

@@ -23,7 +23,7 @@ class Requirements(NamedTuple):
 
 
 class ClusterSettings(NamedTuple):
-    """For a node that lays itself out. A place is an S3 URI, or a path from job.json's folder."""
+    """For a node that must create its own folders. A place is an S3 URI, or a path from job.json's folder."""
 
     # The engine's variables that list the hosts, and that number this one.
     hosts_variable: str

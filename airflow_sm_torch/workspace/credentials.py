@@ -1,4 +1,4 @@
-"""Files that hold credentials, or look as if they did, told by their names."""
+"""Recognises, by name, files that hold credentials or look as if they did."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What can be told of an entry point before the job starts."""
+"""Checks that the entry point exists, before the job starts."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TYPO_SIMILARITY = 0.8
 def missing_program(
     spec: JobSpec, bundle: Bundle, folder: Path, warnings: list[str], *, installs: bool
 ) -> Iterator[Problem]:
-    """Under another launcher than torchrun, which also starts programs that the nodes have."""
+    """For launchers other than torchrun, whose entry point may also be a program on the nodes."""
     given, name = spec.entry_point, posixpath.normpath(spec.entry_point)
     if name in bundle.files or (spec.image_repo and DOCKERFILE in bundle.files):
         return
@@ -43,7 +43,7 @@ def missing_program(
 
 
 def _is_installed_here(name: str) -> bool:
-    """Then a local job finds it, and the nodes may well."""
+    """If so, a local job finds it, and the nodes probably have it too."""
     places = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     return "/" not in name and bool(shutil.which(name, path=places))
 
@@ -54,7 +54,7 @@ def _nearest(script: str, bundle: Bundle, cutoff: float = 0.6) -> list[str]:
 
 
 def left_behind(spec: JobSpec, root: Path, texts: Mapping[str, Path]) -> Iterator[Problem]:
-    """Under torchrun such a script would travel alone, which is easily expected of another launcher too."""
+    """Refuse a local script that would not be shipped. Only torchrun ships one without source_dir."""
     given = spec.entry_point
     is_relative_script = given.endswith((".py", ".sh")) and not (given.startswith("/") or given in texts)
     if is_relative_script and os.path.isfile(root / given):  # noqa: PTH113 (Path raises for a long name)

@@ -95,7 +95,7 @@ def test_all_problems_come_at_once_and_show_no_secret():
     [
         ("", "holds no map"),
         ("- a", "holds no map"),
-        ("a: 1", "model_type: A recipe has it or an evaluation"),
+        ("a: 1", "model_type: A recipe needs this key or `evaluation`"),
         (HEAD + "a: [1\nb: 2", "YAML at line 3"),
         (HEAD + "a: 1\na: 2", "line 3: found duplicate key a"),
         (HEAD + "a:\n\tb: 1", "line 3: .*not tabs"),
@@ -121,7 +121,7 @@ def test_all_problems_come_at_once_and_show_no_secret():
         (HEAD + "a: ${b", "Correct a: "),
         (HEAD + "a: " + "${" * 900 + "b" + "}" * 900, "may open 64 brackets"),
         (HEAD + "a: ${oc.decode:'1'}", "no resolver oc.decode"),
-        (HEAD + "defaults: [a]", "Only the root config may have them"),
+        (HEAD + "defaults: [a]", "Only the root config may have defaults"),
         ("defaults: [{recipes: [1]}]", 'Give a list of up to 20, each "_self_"'),
         ("training_cfg: {run: {nodes: 1}}", "entry_script: Name the script"),
     ],

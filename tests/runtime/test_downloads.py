@@ -131,7 +131,7 @@ def test_a_transfer_that_breaks_off_is_tried_again(web, place, home):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("gone", "HTTP 404 Not Found"), ("out.tar", "leads outside"), ("rows.csv", "a sound tar archive")],
+    [("gone", "HTTP 404 Not Found"), ("out.tar", "leads outside"), ("rows.csv", "a valid tar archive")],
 )
 def test_a_lasting_fault_fails_at_once(web, place, name, cause):
     with (

@@ -51,7 +51,7 @@ def test_python_as_the_program_is_the_jobs_own_and_tells_of_its_exception(cluste
 
 @pytest.mark.parametrize(
     ("entry_point", "cause"),
-    [("/no/such.py", "is no file on this node"), ("trian", "is not on PATH, and not in the job's code")],
+    [("/no/such.py", "is not a file on this node"), ("trian", "is not on PATH, and not in the job's code")],
 )
 def test_a_missing_entry_point_is_named(cluster, entry_point, cause):
     node = cluster.start(launcher="plain", entry_point=entry_point)

@@ -44,7 +44,7 @@ class _Expansion:
         self._has_refused = False
 
     def of(self, key: str, text: str) -> str:
-        """After one refusal, texts stay as they are."""
+        """`text` with its references expanded. Once the limit has been reported, nothing is expanded."""
         if self._has_refused:
             return text
         found = (each for each in _REFERENCE.finditer(text) if each[1] in self._variables)
@@ -55,7 +55,7 @@ class _Expansion:
         self._has_refused = True
         fix = (
             f"With its $(NAME) references it passes the limit: {LONGEST_TEXT_BYTES:,} characters for one "
-            f"value, and {LONGEST_COMMAND_BYTES:,} for all. Refer to less."
+            f"value, and {LONGEST_COMMAND_BYTES:,} for all. Use fewer references."
         )
         self._state.refuse(key, NO_VALUE, fix)
         return text
@@ -181,7 +181,7 @@ def _scripts(state: DescriptorState, command: str) -> tuple[dict[str, Any], str]
 
 
 def _beside_the_file(state: DescriptorState, command: str) -> dict[str, Any]:
-    """Stands for the --script option of Anubis's client, which is in no descriptor."""
+    """Replaces the --script option of Anubis's client, which is in no descriptor."""
     named = [state.folder / name for name in dict.fromkeys(_IN_SCRIPTS.findall(command))]
     # Path.exists raises for a word that is too long to be a name.
     found = [str(path) for path in named if os.access(path, os.F_OK)]

@@ -1,4 +1,4 @@
-"""SageMaker HyperPod recipes. docs/recipes.md says what becomes of each key."""
+"""SageMaker HyperPod recipes. docs/reference/recipes.md says what becomes of each key."""
 
 from __future__ import annotations
 

@@ -182,7 +182,7 @@ def _merged(
         else:
             part = load(_chosen_file(folder, str(name)))
         if "defaults" in part.get(group, part):
-            fix = "Only the root config may have them. Give the file that they have been merged into."
+            fix = "Only the root config may have defaults. Merge them into this file first."
             raise refusal(composed.files.get(group, composed.path), [Problem("defaults", NO_VALUE, fix)])
         tree = overlaid(tree, part)
     return tree

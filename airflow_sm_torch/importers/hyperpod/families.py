@@ -80,7 +80,7 @@ def unknown_family(tree: Tree) -> Problem:
     model_type = at(tree, _MODEL_TYPE)
     known = suggest(str(model_type), [*_BY_MODEL_TYPE, "amazon.nova-..."])
     if model_type is None:
-        fix = f"A recipe has it or an evaluation, and a custom script has training_cfg. {known}"
+        fix = f"A recipe needs this key or `evaluation`. A custom script needs training_cfg. {known}"
         return Problem(_MODEL_TYPE, NO_VALUE, fix)
     return Problem(_MODEL_TYPE, model_type, f"There is no such family. {known}")
 

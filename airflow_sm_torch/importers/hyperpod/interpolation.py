@@ -44,7 +44,7 @@ class _AbsentError(_UnresolvableError):
 
 
 class _AlreadyReportedError(Exception):
-    """The value rests on one whose problem has been noted."""
+    """The value refers to another, whose problem has been recorded already."""
 
 
 class Resolver:
@@ -146,7 +146,7 @@ class Resolver:
             self._is_over_limit = True
             raise _UnresolvableError(
                 f"Interpolations may add {MOST_CHARACTERS:,} characters and {DEEPEST_NESTING} levels in all. "
-                "Refer to less."
+                "Use fewer references."
             )
         if isinstance(value, dict | list):
             for item in (*value, *value.values()) if isinstance(value, dict) else value:
@@ -166,7 +166,9 @@ class Resolver:
             return self._counted(ON_THE_NODE + ",".join([values[0], *default]) + "}")
         if name == "hydra":
             if not values[0].startswith("runtime.choices."):
-                raise _UnresolvableError("Of Hydra's own values there is only runtime.choices. Write it out.")
+                raise _UnresolvableError(
+                    "Of Hydra's own values, only runtime.choices works. Write the value."
+                )
             return at(self._hydra, values[0])
         try:
             return self._referred(place, values[0], is_optional=True)

@@ -151,7 +151,7 @@ def _fetching(repo: str, revision: str | None) -> str:
 
 
 def _read_lone_program(state: RecipeState, entry: str, folder: Path) -> None:
-    """One with no repository travels if it is on this machine, and is otherwise the nodes' own."""
+    """A program with no repository is shipped if it is on this machine. Otherwise the nodes must have it."""
     if entry.startswith("-m "):
         top = str(folder / entry[3:].partition(".")[0])
         if state.is_custom and any(map(os.path.exists, (f"{top}.py", top))):

@@ -1,4 +1,4 @@
-"""The resolved config on one side, and the arguments that are made of it on the other."""
+"""The state of one recipe's translation: the resolved config, and the arguments made from it so far."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _adapter = functools.cache(TypeAdapter)
 
 
 class RecipeState:
-    """Reading a key checks its type and ticks it off, so that those with no counterpart can be named."""
+    """Reading a key checks its type and marks it as used, so that the unused keys can be reported."""
 
     def __init__(self, tree: Tree, backend: str, family: Family, choice: str) -> None:
         self.tree = tree
@@ -79,14 +79,14 @@ class RecipeState:
         return self.read(key, dict[Text, Text], "Give a map from names to text.") or {}
 
     def section(self, key: str) -> Tree:
-        """Its keys are still to be read."""
+        """The map under `key`. Its keys are not marked as used."""
         value = at(self.tree, key)
         if not (isinstance(value, dict) or _is_blank(value)):
             self.read(key, dict, "Give a map of keys.")
         return value if isinstance(value, dict) else {}
 
     def first(self, *keys: str) -> str:
-        """The first of the keys that has a value, else the first. It stands for all."""
+        """The first of the keys that has a value, else the first. All are marked as used."""
         self._used_keys.update(keys)
         return next((key for key in keys if not _is_blank(at(self.tree, key))), keys[0])
 

@@ -59,7 +59,8 @@ def import_torchx(
     backend, read = SCHEDULERS[scheduler]
     if run.get("component") not in (None, "", _COMPONENT):
         run.refuse(
-            "component", f"Only {_COMPONENT} is read: any other is code. Give its script and j instead."
+            "component",
+            f"Only {_COMPONENT} is read: other components are Python code. Give its script and j instead.",
         )
 
     # The caller's script or module replaces either of the file's.
@@ -113,7 +114,7 @@ def _scheduler(path: Path, key: str, named: str | None, files: Mapping[Path, Sec
     ours = {backend: scheduler for scheduler, (backend, _) in reversed(SCHEDULERS.items())}
     if named:
         if (scheduler := ours.get(named.lower(), named.lower())) not in SCHEDULERS:
-            fix = f"No back end stands for it. {suggest(named, {*SCHEDULERS, *ours})}"
+            fix = f"No back end matches this scheduler. {suggest(named, {*SCHEDULERS, *ours})}"
             if re.search("[#;\"']", named):
                 fix = "Give the name alone, with no quotes, and no comment after it."
             raise refusal(path, [Problem(key, named, fix)])
@@ -126,11 +127,11 @@ def _scheduler(path: Path, key: str, named: str | None, files: Mapping[Path, Sec
 
 
 def _misspelt(files: Mapping[Path, Sections]) -> Iterator[tuple[Path, str, str]]:
-    """File, name and advice of each section that is all but one of ours."""
+    """The file, name and advice for each section whose name looks like a typo of a known one."""
     known = [*SCHEDULERS, "cli:run", f"component:{_COMPONENT}"]
     for file, sections in files.items():
         for name in sections:
-            # The sections of TorchX's other commands, components and schedulers are in order.
+            # The sections of TorchX's other commands, components and schedulers are not typos.
             is_like_others = name.startswith(("cli:", "component:", "kubernetes_", "aws_batch"))
             near = difflib.get_close_matches(name, known, n=1, cutoff=0.93 if is_like_others else 0.6)
             if near and name not in known:

@@ -55,9 +55,9 @@ class Component(NamedTuple):
 def read_component(section: ConfigSection) -> Component:
     script, module = section.get("script"), section.get("m")
     if script and module:
-        section.refuse("m", "Give it or script, not both.")
+        section.refuse("m", "Give m or script, not both.")
     elif not (script or module):
-        section.refuse("script", "Give it or m: under [component:dist.ddp], or as --script or -m.")
+        section.refuse("script", "Give script or m: under [component:dist.ddp], or as --script or -m.")
     size = section.get("j", shape)
     name = (section.get("name") or "").rpartition("/")[2]
     debugging = _DEBUG_VARIABLES if section.get("debug", boolean) else {}

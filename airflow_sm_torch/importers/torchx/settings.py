@@ -48,7 +48,7 @@ def find_configs(folder: Path) -> list[Path]:
 
 
 class _LimitedInterpolation(configparser.BasicInterpolation):
-    """Charges each value as it is read: [DEFAULT] is repeated in every section, and so are its references."""
+    """Limits the total size of the values read. [DEFAULT] and its references repeat in every section."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -63,7 +63,7 @@ class _LimitedInterpolation(configparser.BasicInterpolation):
         if self._room < 0:
             fix = (
                 f"With [DEFAULT] and %(key)s written out, it passes the limit of {_MOST_CHARACTERS:,} "
-                "characters. Refer to less."
+                "characters. Use fewer references."
             )
             raise unreadable(self._path, fix)
         return value
@@ -101,7 +101,7 @@ def read_sections(path: Path) -> Sections:
         raise unreadable(path, f"Line {error.lineno} is in no section. Put a [section] above it.") from None
     except configparser.ParsingError as error:
         # Not the line itself, which may hold a secret.
-        raise unreadable(path, f"Line {error.errors[0][0]} is no setting. Write key = value.") from None
+        raise unreadable(path, f"Line {error.errors[0][0]} is not a setting. Write key = value.") from None
     except configparser.Error as error:
         raise unreadable(path, f"{str(error).partition(' [')[2].replace(']', '', 1)}. Keep one.") from None
     return sections

@@ -82,7 +82,7 @@ def _fetch(download: Mapping[str, Any], folder: Path, channels: Mapping[str, Pat
         what = f"the input {download['input']}"
         content = _content(channels[download["input"]], wants_file=bool(md5 or unpack))
         if not content.exists():
-            raise SetupError(f"Nothing of {what} is on this node. Use an input that is a file or a folder.")
+            raise SetupError(f"This node has no files of {what}. Use an input that is a file or a folder.")
         source = folder / content.name
         source.symlink_to(content.resolve())
     if source.is_dir() and unpack:
@@ -100,7 +100,7 @@ def _fetch(download: Mapping[str, Any], folder: Path, channels: Mapping[str, Pat
             unpacking.unpack(source, unpacked, what="downloaded")
         except SetupError as error:
             first_line = str(error).splitlines()[0].rstrip(":.")
-            raise SetupError(f"{first_line}. Is {what} a sound tar archive?") from None
+            raise SetupError(f"{first_line}. Is {what} a valid tar archive?") from None
         source.unlink()
 
 

@@ -1,4 +1,4 @@
-"""Leaves a node's downloads to a container that starts once the runtime has ended, and taken its links."""
+"""Keeps a node's downloads for a container that starts after the runtime has removed its links."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Links at paths that are not ours, and that other nodes and jobs may share."""
+"""Creates and removes symbolic links at the user's paths, which other nodes and jobs may share."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..errors import SetupError
 
 @contextlib.contextmanager
 def shared(lock: Path, when_unused: Callable[[], None]) -> Iterator[None]:
-    """Be one of the users of what ``lock`` stands for. The last one to leave calls ``when_unused``."""
+    """Hold a shared lock on the file ``lock``. The last holder to leave calls ``when_unused``."""
     while True:
         with open(lock, "a+b", opener=_open_privately) as file:
             fcntl.flock(file, fcntl.LOCK_SH)

@@ -1,4 +1,4 @@
-"""Brings a cluster node its code and inputs, and takes its results to where they outlive it."""
+"""Fetches a cluster node's code and inputs, and saves its results to S3 or a shared folder."""
 
 from __future__ import annotations
 

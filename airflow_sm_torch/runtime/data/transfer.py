@@ -34,7 +34,7 @@ def transfer(url: str, file: Path, console: Console) -> None:
             _transfer_once(url, file)
             return
         except (ValueError, http.client.InvalidURL):
-            raise SetupError(f"Cannot download {shown(url)}: it is no valid URL. Correct it.") from None
+            raise SetupError(f"Cannot download {shown(url)}: it is not a valid URL. Correct it.") from None
         except (OSError, EOFError, http.client.HTTPException) as error:
             reason, is_transient = _explained(error)
             if pause is None or not is_transient:

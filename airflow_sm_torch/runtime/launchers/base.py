@@ -1,4 +1,4 @@
-"""What numbers a node's ranks, and ties them to those of the other nodes."""
+"""The interface of a launcher, which numbers a node's ranks and connects them to the other nodes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .rank_proxy import Slot
 
 
 class Launcher:
-    """As it stands, this is the launcher `plain`: one rank on each node, and no tie between them."""
+    """With no method overridden, this is the launcher `plain`: one independent rank on each node."""
 
     def __init__(self, node: PreparedNode, children: Children, console: Console) -> None:
         self._node = node
@@ -20,7 +20,7 @@ class Launcher:
 
     @property
     def sources(self) -> list[HasFileno]:
-        """What ``update`` reads."""
+        """The files and sockets to wait on before calling ``update``."""
         return []
 
     @property
@@ -50,7 +50,7 @@ class Launcher:
         return False
 
     def update(self) -> None:
-        """Take in what has happened. It never blocks."""
+        """Process pending output and messages. It never blocks."""
 
     def rendezvous(self) -> list[Slot] | None:
         """Block until this node's ranks can start. Return their slots, or None if they never will."""
@@ -58,7 +58,7 @@ class Launcher:
         rank, count = node.nodes.node_rank, len(node.nodes.hosts)
         place = {"NNODES": count, "NODE_RANK": rank, "NPROC_PER_NODE": node.resources.processes}
         for_torchrun = {**place, "MASTER_ADDR": node.master, "MASTER_PORT": node.job.master_port}
-        # What a torchrun within the command takes for its defaults.
+        # If the command calls torchrun itself, these are that torchrun's defaults.
         defaults = {f"PET_{name}": str(value) for name, value in for_torchrun.items()}
         ranks = {"RANK": rank, "WORLD_SIZE": count, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
         own = {name: str(value) for name, value in {**place, **ranks, "GROUP_RANK": rank}.items()}

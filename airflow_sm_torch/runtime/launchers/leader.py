@@ -1,4 +1,4 @@
-"""A launcher whose first node leads: the others run what it asks, and end as it does."""
+"""The base of MPI's and Ray's launchers: the first node sends commands to the others, and decides the end."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class LeaderLauncher(Launcher):
         self._key = job_key(node.job, node.job_file)
         self._cleanups = contextlib.ExitStack()
         self._environment = node.unranked_environment()
-        # What errands get besides.
+        # Extra variables for the remote commands.
         self._command_variables: dict[str, str] = {}
         self._commands = RemoteCommands(children, ignore_stop=self._commands_ignore_stop)
         self._replies: list[Reply] = []

@@ -76,7 +76,7 @@ class _Mpi(LeaderLauncher):
         shares_machine = len({each["machine"] for each in members}) < len(members)
         if not shares_machine:
             settings.update(self._segments_apart())
-        # Over the image's and the engine's, which are for another way of launching.
+        # Ours replace the image's and the engine's settings, which are for another way of launching.
         self._environment = {**self._environment, **settings, **self._chosen(settings)}
         prepend_path(self._environment, "PATH", self._programs)
         self._command_variables = mpi_settings.for_daemon(self._private_folder, shares_machine=shares_machine)
@@ -114,7 +114,7 @@ class _Mpi(LeaderLauncher):
 
 
 class Mpirun(_Mpi):
-    """mpirun starts stand-ins, as torchrun does, so each node watches, logs and stops its own ranks."""
+    """mpirun starts rank proxies, as torchrun does, so each node watches, logs and stops its own ranks."""
 
     _commands_ignore_stop = True
 
@@ -143,7 +143,7 @@ class Mpirun(_Mpi):
             self._succeed()
 
     def release(self) -> None:
-        """The verdict is mpirun's."""
+        """Does nothing: mpirun's exit code decides whether the job has succeeded."""
 
     def _slots(self) -> list[Slot]:
         super()._slots()
@@ -162,7 +162,7 @@ class Mpirun(_Mpi):
 
     def _rank_environment(self, given: dict[str, str]) -> dict[str, str]:
         if _RANK not in given:
-            raise SetupError("The launcher mpirun needs Open MPI, and the mpirun on PATH is another's.")
+            raise SetupError("The launcher mpirun needs Open MPI, and the mpirun on PATH is not Open MPI's.")
         place = {
             "RANK": given[_RANK],
             "WORLD_SIZE": given["OMPI_COMM_WORLD_SIZE"],

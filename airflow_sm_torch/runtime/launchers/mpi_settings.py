@@ -16,7 +16,7 @@ def for_launch(hostfile: Path) -> dict[str, str]:
         "PRTE_MCA_prte_default_hostfile": str(hostfile),
         "OMPI_MCA_plm_rsh_agent": AGENT,
         "PRTE_MCA_plm_ssh_agent": AGENT,
-        # Only the first node gives orders.
+        # Only the first node can send commands to the others.
         "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
         "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         # Under Slurm too, where srun would start the daemons outside the job's container and variables.
@@ -38,7 +38,7 @@ def for_launch(hostfile: Path) -> dict[str, str]:
 def for_loopback() -> dict[str, str]:
     """Open MPI leaves loopback out, and it may be all that the nodes have.
 
-    Only then, because a command's own ``btl_tcp_if_exclude`` is refused beside these.
+    Set only in that case, because a command's own ``btl_tcp_if_exclude`` is refused beside these.
     """
     with contextlib.suppress(OSError):
         if len(Path("/proc/net/route").read_bytes().splitlines()) > 1:

@@ -1,4 +1,4 @@
-"""Connections between the first node and the others, on which each end proves that it is of the job."""
+"""Connections between the first node and the others. Each end must prove that it has the job's key."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SHARED_MACHINES = ("local:", "slurm:")
 
 
 class JsonConnection:
-    """JSON objects, one to a line. Reading never blocks, and a fault only closes the wire."""
+    """JSON objects, one to a line. Reading never blocks, and an error only closes the connection."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(_SEND_SECONDS)
@@ -47,7 +47,7 @@ class JsonConnection:
         self.connection.close()
 
     def send(self, kind: str, **fields: object) -> None:
-        with contextlib.suppress(OSError):  # Reading tells of it, after what has come before.
+        with contextlib.suppress(OSError):  # `receive` notices the break, after the earlier messages.
             self.connection.sendall(json.dumps({"kind": kind, **fields}).encode() + b"\n")
 
     def receive(self) -> Iterator[dict[str, Any]]:
@@ -107,7 +107,7 @@ def derived(key: bytes, purpose: str) -> str:
 
 
 def job_key(job: NodeJob, job_file: Path) -> bytes:
-    """What only the job's nodes know: job.json with its nonce, and a random file where they share one."""
+    """A key that only the job's nodes have: from job.json with its nonce, and a random file if shared."""
     key = job_file.read_bytes()
     if job.id.startswith(_SHARED_MACHINES):
         path = job_file.with_name("peer-key")

@@ -1,6 +1,6 @@
 """What torchrun or mpirun starts in a rank's place.
 
-The stand-in hands the rank's environment to the supervisor, which starts the script itself, and then
+The proxy hands the rank's environment to the supervisor, which starts the script itself, and then
 waits. So the launcher never parses the script's arguments, and never signals or kills the script.
 """
 
@@ -20,7 +20,7 @@ _STDIN = 0
 
 
 class Slot(NamedTuple):
-    """What the launcher gave one rank. Closing the connection lets its stand-in exit with code 0."""
+    """What the launcher gave one rank. Closing the connection lets its proxy exit with code 0."""
 
     environment: dict[str, str]
     cpus: Sequence[int] = ()
@@ -28,7 +28,7 @@ class Slot(NamedTuple):
 
     @property
     def is_revoked(self) -> bool:
-        """Whether torchrun has ended the stand-in, which says nothing more while it lives."""
+        """Whether torchrun has ended the proxy. A live one sends nothing more, so readable means closed."""
         return bool(self.connection and select.select([self.connection], [], [], 0)[0])
 
     def release(self) -> None:
@@ -67,7 +67,7 @@ def answer(listener: socket.socket) -> socket.socket | None:
 
 def run_rank_proxy(path: str | None = None) -> None:
     if path:
-        # Slurm signals every process of a job, and mpirun would take this one's end for its rank's.
+        # Slurm signals every process of a job, and mpirun would mistake the proxy's exit for the rank's.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     with call(path) as ours:
@@ -76,7 +76,7 @@ def run_rank_proxy(path: str | None = None) -> None:
 
 
 def receive_slot(listener: socket.socket) -> Slot | None:
-    """Return the slot of a stand-in that has called, if one has."""
+    """Return the slot of a proxy that has connected, if one has."""
     connection = answer(listener)
     if connection is None:
         return None

@@ -28,7 +28,7 @@ class RemoteCommands:
         return [output for output in self._outputs if output.is_open]
 
     def start(self, command: str, folder: Path, environment: Mapping[str, str], reply: Reply) -> None:
-        # The first node measures it, and masks it then.
+        # Unmasked: the first node reads metrics from it, and masks it afterwards.
         output = Output(Masker(), forward=lambda lines: reply("output", text=os.fsdecode(lines)))
         shell = shutil.which("bash", path=environment["PATH"]) or "/bin/sh"
         process = self._children.start(

@@ -1,4 +1,4 @@
-"""How the first node and the others find each other. It listens, and they call."""
+"""Connects the nodes at the start: the first node listens, and the others connect to it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_CALLERS = 256
 def join_nodes(
     node: PreparedNode, key: bytes, children: Children, console: Console
 ) -> tuple[dict[int, Peer], list[dict[str, Any]]]:
-    """Block until all nodes are there. Return this one's peers by rank, and what each node said of itself."""
+    """Block until all nodes have joined. Return this node's peers by rank, and each node's description."""
     rank = node.nodes.node_rank
     own = {
         "rank": rank,

@@ -42,4 +42,4 @@ def _real_ssh(arguments: list[str]) -> str:
     try:
         os.execvpe("ssh", ["ssh", *arguments], {**os.environ, "PATH": os.pathsep.join(others)})
     except OSError:
-        return f"That is none of the job's hosts, {os.environ.get('SM_HOSTS')}, and this node has no ssh."
+        return f"That host is not one of the job's, {os.environ.get('SM_HOSTS')}, and this node has no ssh."

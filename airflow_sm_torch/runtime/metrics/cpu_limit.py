@@ -1,4 +1,4 @@
-"""Breaks off a user's regex. Python runs signal handlers during a search, in the main thread."""
+"""Interrupts a slow regex. Python runs signal handlers during a search, in the main thread."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class PostponedError(Exception):
 
 
 class CpuLimit:
-    """CPU time, so that a busy machine makes no regex a slow one."""
+    """Counts CPU time, so that a regex is not blamed for a busy machine."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

@@ -68,7 +68,7 @@ class PointBuffer:
             yield messages.render("points", curves=part)
 
     def _thin(self, most: int) -> None:
-        """The short curves stay whole, and the long ones share what they leave."""
+        """Reduce the buffer to `most` points. Short curves stay whole, and long ones share the rest."""
         by_length = sorted(self._curves.items(), key=lambda item: len(item[1]))
         self._held = 0
         for done, (key, readings) in enumerate(by_length):

@@ -1,4 +1,4 @@
-"""The metrics in a script's output: by the JSON print, or by a regex."""
+"""Finds the metrics in a script's output, in printed JSON or by a regex."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
 
 def redraws(output: str) -> str:
-    """The output with no colour codes, and with a line for each redraw of a progress bar."""
+    """The output without colour codes, and with a line for each redraw of a progress bar."""
     return without_colours(output).replace("\r", "\n")
 
 
@@ -47,7 +47,7 @@ class MetricReader:
             with contextlib.suppress(re.error):
                 if (pattern := re.compile(regex)).groups:
                     self.regexes[name] = MetricRegex(pattern)
-        # Those that were given up. Whatever they might have matched since is no number.
+        # The regexes that timed out and no longer run. A line that they might match counts as a gap.
         self.too_slow: set[str] = set()
         self._not_for_skimming: set[str] = set()
         self.searches = 0
@@ -72,7 +72,7 @@ class MetricReader:
         return _has_json(text) or any(regex.literal in text for regex in self.regexes.values())
 
     def skim(self, text: str, *, last_only: bool = False) -> tuple[list[str], dict[str, int]]:
-        """The lines of a flood that hold its last values and shape its curves; and each regex's count."""
+        """For very fast output: the lines with the last and extreme values, and each regex's match count."""
         starts = set(starts_of_lines_with(_JSON_KEY, text) if _has_json(text) else ())
         counts = {}
         for name, regex in self.regexes.items():

@@ -1,4 +1,4 @@
-"""One of a job's `metric_definitions`: what it reads in a line, and which lines of a flood matter to it."""
+"""One of a job's `metric_definitions`: its value in a line, and a quick scan of very many lines."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .values import number_in
 SEARCHED_CHARACTERS = 16 * 1024
 _NO_NUMBER = r"[-+]?\b(?:nan|inf|infinity|none|null)\b"
 _HAS_NO_NUMBER = re.compile(_NO_NUMBER, re.IGNORECASE)
-# What a regex that takes only digits and a point would pass over, to leave an earlier value standing.
+# Values that a regex for digits and a point would skip, so that an older value would seem current.
 _NOT_PLAIN = re.compile(
     rf"{_NO_NUMBER}|\b(?:tensor|np\.\w+)\([^()]{{0,200}}(?:\(\w*\)[^()]{{0,200}})?\)"
     r"|(?<![\w.])(?:-?[\d.]+e[-+]?\d+|-[\d.]+)",
@@ -61,7 +61,7 @@ class MetricRegex:
         return match[1] + rest[0] if rest and is_cut else match[1]
 
     def _passed_over(self, line: str, later: re.Match[str] | None) -> str | None:
-        """The word that the regex would have found first, had that been written as it expects."""
+        """A value such as `nan` or `1e-3` that the regex skipped because it expects plain digits."""
         words: dict[int, re.Match[str]] = {}
         plain, done = "", 0
         for word in _NOT_PLAIN.finditer(line):

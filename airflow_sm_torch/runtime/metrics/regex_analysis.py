@@ -1,4 +1,4 @@
-"""What can be told of a regex without running it. Python's parser is private, so each has a default."""
+"""Inspects a regex without running it. Python's regex parser is private, so each function has a fallback."""
 
 from __future__ import annotations
 

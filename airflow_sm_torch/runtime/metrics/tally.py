@@ -10,7 +10,7 @@ from .reader import Point
 from .values import finite
 
 MOST_NAMES = 1000
-# Above any of the job's own ranks, whose value of a metric therefore counts.
+# The server's rank in messages. It is above all real ranks, so their value of a metric wins.
 SERVER_RANK = 10**9
 # The digits of a value, with the punctuation of its entry.
 _VALUE_BYTES = 28
@@ -23,7 +23,7 @@ class Tally:
         self.overflowed = False
 
     def take(self, points: Sequence[Point]) -> list[Point]:
-        """Return those that count. Once a name has come as JSON, a regex of that name does not."""
+        """Record and return the points. Once a name has come as JSON, its regex's points are ignored."""
         counted = []
         for point in sorted(points, key=lambda point: (point.line, not point.is_json)):
             if point.is_json and point.name not in self.values and len(self.values) >= MOST_NAMES:
@@ -71,7 +71,7 @@ def from_messages(said: Iterable[Mapping[str, Any]]) -> dict[str, float | None]:
 
 
 def unmatched_in(said: Iterable[Mapping[str, Any]]) -> set[str]:
-    """The regexes that some node has looked for in vain."""
+    """The names of the regexes that matched nothing on some node."""
     keys = (key for message in said if message["kind"] == "tally" for key in message.get("unmatched", ()))
     return set(filter(None, map(messages.decode_name, keys)))
 

@@ -102,7 +102,7 @@ def kill_descendants() -> None:
 
 
 def descendants() -> list[int]:
-    # Without a /proc of this PID namespace, the ids in it would be those of strangers.
+    # Without a /proc of this PID namespace, its ids would belong to unrelated processes.
     if Path("/proc/self").resolve().name != str(os.getpid()):
         return []
     children: dict[int, list[int]] = {}
@@ -201,7 +201,7 @@ class Children:
             for child in self._started:
                 if child.pid == pid and child.returncode is None:
                     child.returncode = return_code
-        # The id of a group that has emptied may be given to a stranger.
+        # The id of an empty group may be reused by an unrelated process.
         self._started = [
             child for child in self._started if child.returncode is None or signal_group(child.pid, 0)
         ]

@@ -50,12 +50,12 @@ class Console:
             self.write(_as_lines(messages))
 
     def pin(self, kind: str, message: str) -> None:
-        """Say it, and keep it near the end of the log, in the place of an earlier one of its kind."""
+        """Print a message, and repeat it so that it stays near the log's end. It replaces one of its kind."""
         self._pinned[kind] = message
         self._write(_as_lines([message]))
 
     def write(self, lines: bytes) -> None:
-        """Write lines that are masked already. A log that takes no more does not end the job."""
+        """Write lines that are masked already. A write error is ignored, so that it cannot end the job."""
         if not self._pinned:
             self._write(lines)
             return

@@ -1,4 +1,4 @@
-"""Known causes of failure: what gives each away, its class, and what to do about it."""
+"""Known causes of failure: the text that identifies each, its failure class, and advice."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _FRAME = re.compile(
 _NOT_THE_USERS = re.compile(
     r"^<|/(site|dist)-packages/|/lib(64)?/python[\d.]+/|\.pyz/|/sm_torch_function/__main__\.py$"
 )
-# The script has said that it goes on.
+# Words by which a script says that it has handled an error.
 _HANDLED = re.compile(r"retrying|will retry|trying again|falling back|skipping|reducing", re.IGNORECASE)
 
 
@@ -144,7 +144,7 @@ _KNOWN_CAUSES = (
 
 
 def diagnose(error: str, traceback: str = "") -> Advice:
-    """``error`` is what ended the program, and nothing that it had printed before and got over."""
+    """``error`` must be only what ended the program, without earlier errors that it recovered from."""
     place = _last_own_frame(traceback)
     for cause in _KNOWN_CAUSES:
         if match := re.search(cause.sign, error[:_SEARCHED_CHARACTERS], re.IGNORECASE):

@@ -23,9 +23,9 @@ _TRACEBACK_HEADER = re.compile(
     re.MULTILINE,
 )
 _EXCEPTION_LINE = re.compile(r"^(?:  \| )?(?=\w)(?!Traceback)", re.MULTILINE)
-# By these a launcher only says that one of its programs has failed.
+# Exceptions by which a launcher only says that one of its children has failed.
 _OF_A_LAUNCHER = re.compile(r"[\w.]*(ChildFailedError|CalledProcessError)\b")
-# mpirun puts each between two rules.
+# mpirun prints each notice between two lines of dashes.
 _MPI_NOTICE = re.compile(r"^-{60,}\n(.*?)\n-{60,}$", re.MULTILINE | re.DOTALL)
 _TRANSPORT = re.compile(r"gloo|nccl|c10d|TCPStore|Dist(Network|Store|Backend)Error|Rendezvous", re.IGNORECASE)
 _LOST_PEER = re.compile(

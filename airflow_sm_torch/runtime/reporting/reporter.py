@@ -43,7 +43,7 @@ class Reporter:
         self._write_file(self._file_text)
 
     def report_early_exit(self, rank: int | None, moment: float) -> None:
-        """Name the first of this node's ranks to have exited with 0. None withdraws that."""
+        """Report the first of this node's ranks that exited with 0. None withdraws an earlier report."""
         self._console.pin("left", messages.render("left", host=self._host, rank=rank, time=moment))
 
     def _shown(self, text: str) -> str:

@@ -12,14 +12,14 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-# Name a credential wherever they stand in a key.
+# Words that mark a credential, wherever they are in a key.
 _CERTAIN = _set(
     "password passwords passwd passphrase secret secrets credential credentials creds authorization bearer "
     "webhook"
 )
-# Name one as a key's last word, unless an ordinary word comes before them.
+# Words that mark a credential at the end of a key, unless one of _ORDINARY comes before them.
 _LIKELY = _set("token pass pwd auth pat cookie")
-# Make a credential of the `key` or `token` beside them.
+# Words that make a `key` or `token` beside them a credential.
 _ISSUERS = _set(
     "access account admin anthropic api app auth aws azure bot clearml client cohere comet consumer datadog "
     "db deploy encryption fernet gcp gemini gh git github gitlab google groq hf hub huggingface jwt kaggle "
@@ -27,10 +27,10 @@ _ISSUERS = _set(
     "security service signing slack ssh storage stripe subscription tracking vault wandb deepseek fireworks "
     "mistral perplexity pinecone replicate together xai"
 )
-# Those whose `key` may as well be one to look something up by.
+# After these, `key` may also mean a look-up key.
 _VAGUE_ISSUERS = _set("account app bot client consumer db deploy master registry service storage tracking")
 _ISSUED = _set("key keys token tokens pass")
-# What stands before a token of a vocabulary, or a pass over data.
+# After these, `token` belongs to a vocabulary, and `pass` is a pass over data.
 _ORDINARY = _set(
     "action additional answer assistant audio backward band begin blank boa bod boi bos bov break by call "
     "class cls code context continuation control decoder default delay delimiter doc document duration each "
@@ -43,9 +43,9 @@ _ORDINARY = _set(
     "task text tgt think thinking tile timestamp to tool trigger turn two unique unk unknown utterance video "
     "vision visual word"
 )
-# What stands before a secret that is only referred to, or counted.
+# After these, `secret` only refers to a secret, or counts them.
 _REFERRING = _set("existing no num of pull")
-# As a key's last word, they say something about a credential, or where it is.
+# At the end of a key, these mark a value that describes or locates a credential, and is not one.
 _ABOUT = _set(
     "arn audience backend class column config count dim dir directory enabled endpoint env environment "
     "expiration expiry field file filename folder format helper host id ids index len length lifetime limit "
@@ -130,7 +130,7 @@ def is_secret(key: str, value: object, is_sensitive: IsSensitive = names_credent
 
 
 def is_unguessable(text: str) -> bool:
-    """Whether it looks generated, so that it turns up nowhere by chance."""
+    """Whether it looks randomly generated, so that it will not appear in other text by chance."""
     runs = re.findall(r"[A-Za-z0-9+]{16,}|(?:[0-9a-f]{4}-){4}[0-9a-f]{12}", text)
     # Words, in any case, change less often between small letters, capitals and digits.
     return any(len(re.findall(r"[a-z]+|[A-Z]+|[0-9]+", run)) >= len(run) / 3 for run in runs)

@@ -1,4 +1,4 @@
-"""The one rule for what is a secret, for operators, importers and nodes: where a value holds one."""
+"""Finds the secrets in any value. Operators, importers and nodes all use this rule."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class Masker:
         return data
 
     def mask_unmistakable(self, data: bytes) -> bytes:
-        """For a result, which a password that is also a word or a number must not change."""
+        """Mask only random-looking secrets, so that a password that is also a word cannot alter a result."""
         for spelling in self._spellings:
             if spelling in data and is_unguessable(spelling.decode(errors="replace")):
                 data = data.replace(spelling, b"***")

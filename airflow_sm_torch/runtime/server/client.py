@@ -1,4 +1,4 @@
-"""A node of a job that has a server: it starts once that is ready, and holds it until its own end."""
+"""A node of a job that has a server. It waits until the server is ready, and stays connected to it."""
 
 from __future__ import annotations
 
@@ -78,12 +78,12 @@ class ServerClient:
             if self._is_stopped():
                 if node is None:
                     return STOPPED_EXIT_CODE, None
-                if not is_told:  # After a stop the deadline is the engine's alone.
+                if not is_told:  # After a stop there is no deadline here: the engine has its own.
                     is_told = True
                     node.stop()
             elif "failure" in lifeline.heard or not lifeline.is_open:
                 summary, detail = lifeline.heard.get("failure") or (
-                    "The server is gone, with no last word.",
+                    "The connection to the server broke, and it reported no failure.",
                     "",
                 )
                 failure = Failure(summary, time.time(), detail)
@@ -93,7 +93,7 @@ class ServerClient:
         return node.end(GRACE_SECONDS), None
 
     def _start_manager(self) -> InnerRuntime:
-        """On this machine, in a folder below this node's."""
+        """Start the server's runtime on this machine, in a folder below this node's."""
         layout, document = Layout(), self._settings["document"]
         root = layout.root / nodes.SERVER
         root.mkdir()

@@ -1,4 +1,4 @@
-"""The connection from each of a job's nodes to its server, which lives for as long as one is open."""
+"""The connection from each of a job's nodes to its server. The server runs while any of them is open."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _LONGEST_WORD_BYTES = 1024 * 1024
 
 
 class Lifeline(JsonConnection):
-    """What has been heard is merged into ``heard``."""
+    """Each end sends key-value pairs. ``heard`` has the latest that the other end has sent."""
 
     def __init__(self, connection: socket.socket) -> None:
         super().__init__(connection)
@@ -21,7 +21,7 @@ class Lifeline(JsonConnection):
         self.heard: dict[str, Any] = {}
 
     def say(self, **words: Any) -> None:
-        """Says nothing twice."""
+        """Send the pairs, unless the same values have been sent already."""
         if any(self._said.get(key) != value for key, value in words.items()):
             self._said.update(words)
             self.send("words", words=words)
@@ -34,5 +34,5 @@ class Lifeline(JsonConnection):
                     self.heard.update(message["words"])
                 if len(self._unread) > _LONGEST_WORD_BYTES:
                     self.close()
-        except (LookupError, ValueError, TypeError):  # A stranger.
+        except (LookupError, ValueError, TypeError):  # Some other program has connected.
             self.close()

@@ -1,4 +1,4 @@
-"""Runs a job's server, tells the job's nodes how it stands, and ends it once they have gone."""
+"""Runs a job's server, tells the nodes when it is ready or has failed, and stops it once they have left."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class ServerManager:
 
     def _expects_nobody(self, gone: list[Lifeline], waited: float) -> bool:
         if not gone and waited > self._settings["patience"]:
-            self._fail(f"No node of the job came to its server within {self._settings['patience']} s.")
+            self._fail(f"No node of the job connected to its server within {self._settings['patience']} s.")
         # A node that has not said that it is done has failed, and the job with it.
         has_ended = len(gone) >= self._settings["nodes"] or not all(
             lifeline.heard.get("done") for lifeline in gone
@@ -92,7 +92,7 @@ class ServerManager:
         return has_ended or self._outer.is_stopped or waited > self._settings["patience"]
 
     def _nodes(self, listener: socket.socket) -> list[Lifeline]:
-        """All that have come, whether or not they are still there."""
+        """The lifelines of all nodes that have connected, closed ones included."""
         with contextlib.suppress(OSError):
             while True:
                 self._lifelines.append(Lifeline(listener.accept()[0]))

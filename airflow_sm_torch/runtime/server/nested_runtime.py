@@ -1,4 +1,4 @@
-"""A runtime inside this one, whose lines pass through here so that the last word can be this one's."""
+"""Runs a second runtime as a child, and relays its lines so that the exit message is the parent's."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class OuterRuntime:
         self.is_stopped = True
 
     def check_parent(self) -> None:
-        """The runtimes inside this one end all that they have started once it is gone."""
+        """Exit if the parent is gone. The inner runtimes then kill all that they have started."""
         if os.getppid() != self._parent:
             os._exit(KILLED_EXIT_CODE)
 
@@ -51,7 +51,7 @@ class OuterRuntime:
 
     def pass_on(self, message: Mapping[str, Any], line: bytes) -> None:
         if message["kind"] in ("failure", "left"):
-            with self._lock:  # The server's lines must not bury it either.
+            with self._lock:  # Pinned, so that the server's lines do not push it out of the log's end.
                 self._console.pin(message["kind"], line.decode().rstrip("\n"))
         else:
             self.write(line)
@@ -71,7 +71,7 @@ class OuterRuntime:
 
 
 class InnerRuntime:
-    """``hear`` takes its messages, but the last. Without it they are passed on."""
+    """The child. ``hear`` gets its messages, except `exit`. Without ``hear`` they go to the log."""
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ def accepts(host: str, port: int) -> bool:
 
 
 class Readiness:
-    """Looks in a thread, until it has passed. Without a probe, the port has only to accept."""
+    """Probes in a thread until the server is ready. Without a probe, an open port counts as ready."""
 
     def __init__(self, host: str, port: int, probe: Mapping[str, Any] | None) -> None:
         self._host, self._port, self._probe = host, (probe or {}).get("port") or port, probe

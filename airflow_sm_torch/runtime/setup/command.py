@@ -19,7 +19,7 @@ class Command(NamedTuple):
     # As bytes, so that the node's locale cannot change an argument.
     words: list[bytes]
     folder: Path
-    # Whether it is the job's own interpreter, which can tell of an exception.
+    # Whether it is the job's own interpreter, in which the rank hook can report exceptions.
     is_python: bool
 
 
@@ -76,7 +76,7 @@ def _program(job: NodeJob, code: Path, python: str, search_path: str, console: C
 
 def _where_not(job: NodeJob, code: Path, folder: Path) -> str:
     if Path(job.entry_point).is_absolute():
-        return "no file on this node. Correct the path, or take an image that has it"
+        return "not a file on this node. Correct the path, or use an image that has it"
     names = ", ".join(sorted(entry.name for entry in folder.iterdir())[:20]) or "nothing"
     on_path = "" if job.launcher == "torchrun" or "/" in job.entry_point else "not on PATH, and "
     place = "the job's code" if folder == code else f"the working folder {folder}"

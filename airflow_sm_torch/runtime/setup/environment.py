@@ -30,7 +30,7 @@ class Resources(NamedTuple):
     @classmethod
     def find(cls, job: NodeJob, nodes: Nodes) -> Resources:
         environment = {**os.environ, **job.environment}
-        # The engine's word first: it may have chosen among several types.
+        # The engine's value comes first: it may have chosen among several types.
         instance_type = nodes.resource_config.get("current_instance_type") or job.instance_type or "local"
         gpus = len(devices.gpu_ids(environment))
         neuron_cores = devices.neuron_core_count(environment, instance_type)

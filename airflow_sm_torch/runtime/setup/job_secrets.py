@@ -14,7 +14,7 @@ _INCLUDED_FILE = re.compile(r"(?m)^[ \t]*(?:-[rc]|--requirement|--constraint)[ =
 
 
 def secrets_of(job: NodeJob) -> list[str]:
-    """Those that the task has told of, and those among the node's own variables."""
+    """The secrets that job.json lists, and those found in the node's own variables."""
     sources = (dict(os.environ), job.environment)
     told = [source.get(name, "") for name in (*job.secret_environment, *job.secrets) for source in sources]
     return list(dict.fromkeys([*told, *job.secret_arguments, *secret_values(sources)]))

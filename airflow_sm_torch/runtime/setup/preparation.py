@@ -48,7 +48,7 @@ class Preparation:
         # Before pip, which may need them for its index.
         job = self._with_secrets(job, secret_references.from_files(job.secrets))
         self._place_code(job, job_file.absolute().parent, self._aws(job, sys.executable))
-        job = self._with_secrets(job, {})  # Now with those in the code's requirements.
+        job = self._with_secrets(job, {})  # Again, to mask the secrets in the code's requirements.
         resources = Resources.find(job, members)
         unread = job.secrets
         if job.node_setup:
@@ -56,7 +56,7 @@ class Preparation:
             if aws.program:  # A command may need one, to clone.
                 job, unread = self._with_secrets(job, secret_references.from_secrets_manager(unread, aws)), {}
             job = self._set_up(job, members, resources)
-            resources = Resources.find(job, members)  # It may have chosen among the GPUs.
+            resources = Resources.find(job, members)  # node_setup may have set CUDA_VISIBLE_DEVICES.
 
         python = sys.executable
         pip_arguments = requirements.pip_arguments(job.requirements, layout.code)

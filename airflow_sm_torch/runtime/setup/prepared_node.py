@@ -1,4 +1,4 @@
-"""What set-up hands to the launcher: all that is needed to start the node's ranks."""
+"""The result of set-up: all that is needed to start the node's ranks."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class PreparedNode(NamedTuple):
         return master_address(self.job, self.nodes)
 
     def unranked_environment(self) -> dict[str, str]:
-        """The job's variables and the first node's address, with no word of ranks."""
+        """The job's variables and the master's address, without any inherited rank variables."""
         kept = {
             name: value
             for name, value in self.environment.items()

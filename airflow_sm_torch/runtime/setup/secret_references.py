@@ -38,7 +38,7 @@ def _read(name: str, given: str) -> str:
     except OSError as error:
         raise SetupError(f"Cannot read the secret {name} from {path}: {error.strerror}.") from None
     except UnicodeError:
-        raise SetupError(f"The secret {name} in {path} is not UTF-8. Save it as that.") from None
+        raise SetupError(f"The secret {name} in {path} is not UTF-8. Save it as UTF-8.") from None
 
 
 def _fetch(name: str, given: str, aws: AwsCli) -> str:
@@ -57,5 +57,5 @@ def _fetch(name: str, given: str, aws: AwsCli) -> str:
         return str(json.loads(value)[key]) if key else value
     except (ValueError, LookupError, TypeError):
         raise SetupError(
-            f"The secret {secret_id}, for {name}, is no JSON object with the key {key}."
+            f"The secret {secret_id}, for {name}, is not a JSON object with the key {key}."
         ) from None

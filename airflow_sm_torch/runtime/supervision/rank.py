@@ -69,7 +69,7 @@ class Rank:
         self, node: PreparedNode, slot: Slot, children: Children, console: Console, collector: MetricCollector
     ) -> None:
         job, host, command = node.job, node.nodes.current_host, node.command
-        # A command that starts ranks of its own has no number. It stands for the first.
+        # A command that starts its own ranks has no RANK, and is counted as rank 0.
         self.number = int(slot.environment.get("RANK", 0))
         self._named_number = self.number if "RANK" in slot.environment else None
         self._name = (
@@ -149,7 +149,7 @@ class Rank:
         self._events.close()
 
     def failure(self) -> Failure | None:
-        """Return the rank's own failure so far. What follows from our SIGTERM is none."""
+        """Return the rank's own failure so far. An error that our SIGTERM caused does not count."""
         if self.exit_failure or self._process.returncode == 0:
             return self.exit_failure
         return self._exception(self._terminated_at or time.time(), None)

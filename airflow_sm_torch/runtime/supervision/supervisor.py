@@ -1,4 +1,4 @@
-"""One node's job from start to end: set-up, training, clean-up and verdict."""
+"""One node's job from start to end: set-up, training, clean-up and exit code."""
 
 from __future__ import annotations
 
@@ -145,7 +145,7 @@ class Supervisor:
         return None
 
     def _wait_for_other_nodes(self, failure: Failure | None) -> None:
-        """A cluster ends all nodes once one has ended, and the one that matters may still be uploading."""
+        """A cluster stops all nodes once one exits, and the failed node or rank 0 may still be saving."""
         storage = self._preparation.storage
         if storage is None:
             return

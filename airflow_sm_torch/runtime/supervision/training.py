@@ -1,4 +1,4 @@
-"""Watches the ranks until all have ended, and decides when the rest must go."""
+"""Watches the ranks until all have ended, and stops the others when one fails."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ class Training:
             if cause and not cause.secondary:
                 self._reporter.report(cause)  # Now, because the engine may not wait for the other ranks.
         deadline = time.monotonic() + _GRACE_SECONDS
-        # After a stop the deadline is the engine's alone.
+        # After a stop there is no deadline here: the engine has its own.
         self._wait_until(lambda: self._all_ended() or (not stop_requested() and time.monotonic() > deadline))
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
@@ -123,7 +123,7 @@ class Training:
             self._report_early_exit()
 
     def _report_early_exit(self) -> None:
-        """Only Airflow hears from all nodes whether some rank was still waiting for it."""
+        """Report the first rank to exit with 0. Only Airflow can tell whether others waited for it."""
         left = [(moment, rank.number) for rank in self._ranks if (moment := rank.left_at())]
         if left and not self._has_reported_early_exit:
             self._has_reported_early_exit = True

@@ -1,4 +1,4 @@
-"""Runs crane, or a container engine, and tells apart the ways in which a registry says no."""
+"""Runs crane, or a container engine, and classifies a registry's errors."""
 
 from __future__ import annotations
 

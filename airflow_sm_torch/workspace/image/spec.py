@@ -1,4 +1,4 @@
-"""What an image is made of, and the files that its maker is given."""
+"""What an image is made of, and the layer or build context that is written for it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from airflow_sm_torch.workspace.bundle import Bundle
 from airflow_sm_torch.workspace.image.address import Address
 
 DOCKERFILE = "Dockerfile.torchx"
-# Part of every tag. Raise it when the same ingredients would give another image.
+# Part of every tag. Raise it when the same bundle and base would give a different image.
 _LAYOUT_VERSION = 1
 
 

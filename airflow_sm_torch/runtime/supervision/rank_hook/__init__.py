@@ -1,1 +1,1 @@
-"""A folder that leads a Python rank's ``PYTHONPATH`` while its interpreter starts."""
+"""A folder that is first on a Python rank's ``PYTHONPATH`` while its interpreter starts."""

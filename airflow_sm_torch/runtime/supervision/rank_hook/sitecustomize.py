@@ -1,4 +1,4 @@
-"""Tells the supervisor when a rank raised, which can be long before the rank exits.
+"""Tells the supervisor when a rank has raised an exception, which can be long before the rank exits.
 
 Python imports this file at start-up. It removes its own traces, hands over to the image's
 ``sitecustomize`` if there is one, and imports nothing until there is something to tell.
@@ -31,7 +31,7 @@ class _ExceptionHook:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        """Find nothing, but use each import to see whether torch.distributed has been loaded."""
+        """Finds no module. It uses each import to see whether torch.distributed has been loaded."""
         distributed: Any = sys.modules.get("torch.distributed")
         if distributed is not None and "destroy_process_group" in vars(distributed):
             # A new list, because the import system is walking the present one.
