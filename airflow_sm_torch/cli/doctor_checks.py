@@ -19,7 +19,7 @@ from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.aws import DEFAULT_AWS_CONNECTION
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.cluster import ClusterHook
-from airflow_sm_torch.hooks.local import LocalTorchHook
+from airflow_sm_torch.backends.local.hook import LocalTorchHook
 from airflow_sm_torch.hooks.registry import hook_at, hook_class
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.job.handle import Place

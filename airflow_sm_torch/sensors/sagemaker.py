@@ -37,7 +37,7 @@ class SageMakerTorchSensor(TorchJobSensor):
         self.region_name = region_name
 
     def handle(self) -> object:
-        from airflow_sm_torch.hooks.sagemaker import SageMakerTorchHook
+        from airflow_sm_torch.backends.sagemaker.hook import SageMakerTorchHook
 
         if self.job_name is None or not re.fullmatch(JOB_NAME, str(self.job_name)):
             fix = "Give up to 63 letters, digits and inner hyphens. For a handle, use TorchJobSensor."

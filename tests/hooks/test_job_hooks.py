@@ -3,7 +3,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from airflow_sm_torch import JobState, SageMakerTorchHook
-from airflow_sm_torch.hooks.local import LocalTorchHook
+from airflow_sm_torch.backends.local.hook import LocalTorchHook
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, JobNotFoundError
 from tests.conftest import aws_connection
 from tests.operators.rig import XCOMS, in_background
