@@ -17,7 +17,7 @@ AIRFLOW := PATH="$(BIN):$$PATH" \
 	AIRFLOW__SM_TORCH__DEPLOYMENT_ID="$$(cat .airflow/deployment_id)" \
 	AIRFLOW__SM_TORCH__REAPER_TARGETS="$${AIRFLOW__SM_TORCH__REAPER_TARGETS:-local://}"
 
-.PHONY: install lock demo ui test test-engines test-all show-installs test-programs lint docs site benchmarks
+.PHONY: install lock demo ui test test-engines test-all show-installs test-programs lint generate site benchmarks
 
 # The other targets compile only what they import, which is quicker. Some files in packages are not Python 3.
 install: .venv/installed
@@ -81,8 +81,9 @@ lint: .venv/installed
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-docs: .venv/installed
-	"$(BIN)/python" -m scripts.reference > docs/arguments.md
+generate: .venv/installed
+	"$(BIN)/python" -m scripts.keywords
+	"$(BIN)/python" -m scripts.reference
 
 site: .venv/installed
 	"$(BIN)/mkdocs" build --strict

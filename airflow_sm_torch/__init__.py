@@ -6,11 +6,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from airflow_sm_torch.backends.kubernetes.hook import KubernetesTorchHook as KubernetesTorchHook
-    from airflow_sm_torch.backends.local.hook import LocalTorchHook as LocalTorchHook
-    from airflow_sm_torch.backends.ray.hook import RayTorchHook as RayTorchHook
-    from airflow_sm_torch.backends.sagemaker.hook import SageMakerTorchHook as SageMakerTorchHook
-    from airflow_sm_torch.backends.slurm.hook import SlurmTorchHook as SlurmTorchHook
+    from airflow_sm_torch.decorators import task as task
+    from airflow_sm_torch.hooks.kubernetes import KubernetesTorchHook as KubernetesTorchHook
+    from airflow_sm_torch.hooks.local import LocalTorchHook as LocalTorchHook
+    from airflow_sm_torch.hooks.ray import RayTorchHook as RayTorchHook
+    from airflow_sm_torch.hooks.sagemaker import SageMakerTorchHook as SageMakerTorchHook
+    from airflow_sm_torch.hooks.slurm import SlurmTorchHook as SlurmTorchHook
     from airflow_sm_torch.job.states import JOB_STATE as JOB_STATE
     from airflow_sm_torch.job.states import FailureClass as FailureClass
     from airflow_sm_torch.job.states import JobState as JobState
@@ -52,6 +53,7 @@ _HOMES = {
     "TorchModelGateOperator": "operators.gate",
     "arguments_from_torchx": "operators.torchx",
     "dag_from_descriptor": "operators.descriptor",
+    "task": "decorators",
 }
 __all__ = list(_HOMES)
 

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+DISTRIBUTION = "airflow-sm-torch"
 SECTION = "sm_torch"
 PAGE_PREFIX = "/sm-torch"
+# Where a job runs, and a model is kept, unless a task says otherwise.
+DEFAULT_BACKEND = "local"
+# What `sm-torch doctor` checks unless it is given a place.
+DEFAULT_PLACE = "sagemaker://aws_default"
 
 # Option -> type, default, description.
 OPTIONS = {
@@ -36,7 +41,7 @@ OPTIONS = {
     ),
     "reaper_targets": (
         "string",
-        "local:// sagemaker://aws_default",
+        f"{DEFAULT_BACKEND}:// {DEFAULT_PLACE}",
         "Where the reaper looks: local://, sagemaker://<conn_id>/<region>, slurm://<conn_id>, "
         "ray://<conn_id> and kubernetes://<conn_id>/<namespace>, for each that is in use. With no region or "
         "namespace, the connection's.",
@@ -85,7 +90,7 @@ def get_provider_info() -> dict[str, Any]:
         for name, (kind, default, text) in OPTIONS.items()
     }
     return {
-        "package-name": "airflow-sm-torch",
+        "package-name": DISTRIBUTION,
         "name": "Distributed PyTorch",
         "description": "Runs distributed PyTorch jobs, and owns them until their machines are released.",
         "integrations": [{"integration-name": "PyTorch", "external-doc-url": "https://pytorch.org/"}],

@@ -1,4 +1,4 @@
-"""Print docs/arguments.md, from the models, the docstrings and the provider's configuration."""
+"""Writes the reference of arguments and of settings, from their declarations and docstrings."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -19,12 +20,13 @@ from airflow_sm_torch.backends.slurm.options import SlurmOptions
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.provider_info import OPTIONS, SECTION
 
+FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 Row = tuple[str, str, str]
 
 INTRODUCTION = """\
 # Arguments
 
-<!-- Written by `make docs`. Edit the models and docstrings instead. -->
+<!-- Written by `make generate`. Edit the declarations and docstrings instead. -->
 
 Every argument of the two training operators is templated, and may be another task's result. A rendered
 `"2"` or `"False"` is as good as the value; a whole list or dict from one template needs
@@ -32,7 +34,22 @@ Every argument of the two training operators is templated, and may be another ta
 keeps a value from being rendered.
 
 An unknown argument or an impossible literal fails when the DAG is parsed, unless the task is mapped.
-Other mistakes fail the task before any upload, together, and spend no retry."""
+Other mistakes fail the task before any upload, together, and spend no retry.
+
+Editors complete these arguments, and mypy reports one that is misspelt or of the wrong type. For
+`@task.torch`, import `task` from `airflow_sm_torch`: it is Airflow's own `task`, with `torch` added to its
+type."""
+SETTINGS_HEAD = "# Settings\n\n<!-- Written by `make generate`. Edit provider_info.py instead. -->"
+AIRFLOWS_SETTINGS = """\
+## Airflow's own settings
+
+`[operators] default_deferrable` is the default of `deferrable` on the training operators and on
+`TorchJobCancelOperator`, but only if you have set it yourself. Otherwise they defer, so that a long job holds
+no worker. The sensors always follow the setting.
+
+Airflow writes `default_deferrable = false` into each `airflow.cfg` that it generates, and that line does not
+count as your choice. To turn deferral off, set `AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE=false`, or put the
+line in an `airflow.cfg` that lacks Airflow's `# Variable:` comment for it."""
 MODELS: dict[str, tuple[type[BaseModel], str]] = {
     "Common arguments": (JobSpec, "Both training operators take these."),
     "SageMaker options": (
@@ -89,13 +106,19 @@ def class_section(name: str) -> str:
     lead, *documented = re.split(r"\n:param ", inspect.getdoc(kind) or "")
     parameters = inspect.signature(kind.__init__).parameters
     rows = [
-        (parameter, shown(parameters[parameter].default), meaning)
+        (
+            parameter,
+            ""
+            if parameters[parameter].kind is inspect.Parameter.VAR_KEYWORD
+            else shown(parameters[parameter].default),
+            meaning,
+        )
         for parameter, meaning in (entry.split(": ", 1) for entry in documented)
     ]
-    return section(name, lead.replace(" docs/arguments.md describes them all.", "").strip(), rows)
+    return section(name, lead.strip(), rows)
 
 
-def reference() -> str:
+def pages() -> dict[Path, str]:
     settings = ((name, default and f"`{default}`", text) for name, (_, default, text) in OPTIONS.items())
     where = f"In `airflow.cfg` under `[{SECTION}]`, or as `AIRFLOW__{SECTION.upper()}__<OPTION>`."
     parts = [
@@ -103,10 +126,18 @@ def reference() -> str:
         *map(class_section, TRAINING_OPERATORS),
         *(section(title, lead, model_rows(model)) for title, (model, lead) in MODELS.items()),
         *map(class_section, OTHER_CLASSES),
-        section("Configuration", where, settings, "Option"),
     ]
-    return "\n\n".join(parts) + "\n"
+    configuration = [
+        SETTINGS_HEAD,
+        section("The provider's settings", where, settings, "Option"),
+        AIRFLOWS_SETTINGS,
+    ]
+    return {
+        FOLDER / "arguments.md": "\n\n".join(parts) + "\n",
+        FOLDER / "settings.md": "\n\n".join(configuration) + "\n",
+    }
 
 
 if __name__ == "__main__":
-    print(reference(), end="")
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

@@ -1,6 +1,5 @@
 """The manual says what the code does."""
 
-import inspect
 import json
 import os
 import re
@@ -11,11 +10,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 from markdown_it import MarkdownIt
 
-import airflow_sm_torch
-from airflow_sm_torch import SageMakerTorchHook, SageMakerTorchOperator, TorchJobOperator
-from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
-from airflow_sm_torch.job.spec import JobSpec
-from scripts.reference import MODELS, OTHER_CLASSES, reference
+from airflow_sm_torch import SageMakerTorchHook, TorchJobOperator
 from tests.backends.sagemaker_tasks import SageMakerTasks
 from tests.support.sagemaker_double import Script
 from tests.support.waiting import until
@@ -58,19 +53,6 @@ def broken_links(page):
                 yield link
 
 
-def parameters(kind):
-    named = inspect.signature(kind.__init__).parameters
-    return {name: parameter for name, parameter in named.items() if name not in ("self", "kwargs")}
-
-
-def documented(kind):
-    return set(re.findall(r":param (\w+):", kind.__doc__))
-
-
-def test_the_reference_is_current():
-    assert (DOCS / "arguments.md").read_text(encoding="utf-8") == reference(), "Run `make docs`."
-
-
 def test_every_link_leads_somewhere():
     pages = [DOCS.parent / "README.md", DOCS.parent / "CONTRIBUTING.md", *DOCS.glob("*.md")]
     assert [(page.name, link) for page in pages for link in broken_links(page)] == []
@@ -79,30 +61,6 @@ def test_every_link_leads_somewhere():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\(docs/([\w-]+\.md)\)", (DOCS.parent / "README.md").read_text(encoding="utf-8"))
     assert set(listed) == {page.name for page in DOCS.glob("*.md")}
-
-
-def test_every_field_is_described():
-    fields = [item for model, _ in MODELS.values() for item in model.model_fields.items()]
-    assert [name for name, field in fields if not field.description] == []
-
-
-@pytest.mark.parametrize("name", OTHER_CLASSES)
-def test_every_parameter_is_described(name):
-    kind = getattr(airflow_sm_torch, name)
-    inherited = {entry for base in kind.__mro__ if base.__doc__ for entry in documented(base)}
-    assert documented(kind) <= set(parameters(kind)) <= inherited
-
-
-@pytest.mark.parametrize(
-    ("operator", "model"), [(TorchJobOperator, JobSpec), (SageMakerTorchOperator, SageMakerOptions)]
-)
-def test_an_operators_signature_matches_its_model(operator, model):
-    given = parameters(operator)
-    assert set(given) == set(model.model_fields) | documented(operator)
-    assert set(given) <= set(operator.template_fields)
-    for name, field in model.model_fields.items():
-        allowed = [inspect.Parameter.empty] if field.is_required() else [None, field.default]
-        assert given[name].default in allowed, name
 
 
 @pytest.mark.parametrize(

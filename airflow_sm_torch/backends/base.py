@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextvars
 import re
 import threading
+import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from airflow_sm_torch.backends.options import EngineOptions
-from airflow_sm_torch.job.errors import EngineError, Problem, SmTorchError
+from airflow_sm_torch.job.errors import EngineError, InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.secrets import Secrets
 from airflow_sm_torch.job.spec import JobSpec
@@ -45,6 +47,8 @@ class Job(Generic[Options]):
     offline: bool = False
     # Random in a job that is submitted, so that only those who can read its job.json can pose as its nodes.
     nonce: str = ""
+    # Whatever the back end's `resolve` has looked up for its `plan` and `stage`.
+    resolved: Any = None
 
 
 @dataclass(frozen=True)
@@ -61,15 +65,21 @@ class Submission:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that `submit` needs. It is not stored, and never leaves the process that made it."""
+
     name: str
+    # What the engine is asked for. `plan_only` shows it, with secrets masked.
     request: dict[str, Any] = field(repr=False)
     # The runtime's job.json.
     launch: dict[str, Any] = field(repr=False)
+    # In words, for the task log.
     machines: str
     checkpoint_uri: str
     notes: tuple[str, ...] = ()
     # The tags that tell what work the job does. Set by the job builder.
     fingerprint: Mapping[str, str] = field(default_factory=dict)
+    # Whatever else the back end's `stage` and `submit` need. It is never shown.
+    private: Any = field(default=None, repr=False)
 
 
 class Poll(NamedTuple):
@@ -78,6 +88,11 @@ class Poll(NamedTuple):
     cursor: Any
     # Whether it is of all live jobs, changed or not, so that one which is absent must be described.
     is_complete: bool = False
+
+    @classmethod
+    def of_all_live(cls, statuses: Mapping[str, JobStatus]) -> Poll:
+        """For an engine that lists all live jobs each time, and so misses no change."""
+        return cls(statuses, cursor=time.time(), is_complete=True)
 
 
 class LogLine(NamedTuple):
@@ -129,9 +144,14 @@ def unpaced() -> None:
 
 
 class Backend(ABC, Generic[Options]):
-    """One engine, as one connection reaches it. Methods block, and may be called from several threads.
+    """One engine, as one connection reaches it. A back end writes the seven abstract methods.
 
-    Calls raise `EngineError` when they get no answer, and `InvalidJobError` for what can never work.
+    These rules hold for all methods:
+
+    - They block, and may be called from several threads.
+    - They keep nothing for one another but caches. Any call may be the first of a new process.
+    - They raise `EngineUnreachableError` when they get no answer, `AccessDeniedError` for lacking
+      credentials or rights, and `InvalidJobError` for what can never work. No answer is never a verdict.
     """
 
     place: Place
@@ -141,39 +161,27 @@ class Backend(ABC, Generic[Options]):
     pace_status: Pace = staticmethod(unpaced)
     _slow_note: threading.Thread | None = None
 
-    def resolve(self, job: Job[Options], problems: list[Problem]) -> Job[Options]:
-        """Look up what the arguments leave open, changing nothing, and add to `problems` what is wrong."""
-        return job
+    # Required.
 
     @abstractmethod
     def plan(self, job: Job[Options], submission: Submission) -> Plan:
-        """The exact request for a resolved job. Makes no call."""
-
-    @abstractmethod
-    def stage(self, job: Job[Options], plan: Plan) -> list[str]:
-        """Put the job's files where its nodes find them, and say what was done. Safe to repeat."""
+        """The exact request for a resolved job. Makes no call, and changes nothing, not even in `self`."""
 
     @abstractmethod
     def submit(self, plan: Plan) -> None:
-        """Create the job. Raises `NameTakenError` rather than make a second one of that name."""
+        """Create the job, with the submission's tags, and return without waiting for it.
+
+        The name is the lock: of any number of submits of one name, even at once, all but one must raise
+        `NameTakenError`. `QuotaError` has the task ask again later. The job must outlive this process, and
+        the engine must stop it after `max_run`.
+        """
 
     @abstractmethod
     def describe(self, name: str) -> JobStatus:
-        """All that is known of a job, its result included. Raises `JobNotFoundError`."""
+        """All that is known of a job, its result and tags included.
 
-    @abstractmethod
-    def tags(self, status: JobStatus) -> dict[str, str]:
-        """The tags of a job that was described or listed."""
-
-    @abstractmethod
-    def add_tag(self, status: JobStatus, key: str, value: str) -> None:
-        """Tag a job that was described or listed."""
-
-    @abstractmethod
-    def poll(self, names: Collection[str], cursor: Any, pace: Pace) -> Poll:
-        """State and phase of those of `names` that changed since `cursor`; without one, of all.
-
-        A name that is absent from the answer proves nothing. `pace` is called before each request.
+        `released` is true only once nothing of the job runs or bills. Raises `JobNotFoundError` only if the
+        engine has answered that there is no such job, since a new one is then submitted.
         """
 
     @abstractmethod
@@ -182,7 +190,7 @@ class Backend(ABC, Generic[Options]):
 
     @abstractmethod
     def list_jobs(self, *, live_only: bool, pace: Pace = unpaced) -> Iterator[JobStatus]:
-        """Jobs, ours or not, newest first."""
+        """Jobs, ours or not, newest first. `pace` is called before each request."""
 
     @abstractmethod
     def log_streams(self, name: str) -> list[LogStream]:
@@ -190,19 +198,55 @@ class Backend(ABC, Generic[Options]):
 
     @abstractmethod
     def read_logs(self, name: str, stream: LogStream, cursor: str | None) -> LogPage:
-        """The lines after `cursor`, up to about a megabyte."""
+        """The whole lines after `cursor`, up to about a megabyte. Any process can go on from a cursor."""
 
-    @abstractmethod
+    # Optional.
+
+    def resolve(self, job: Job[Options], problems: list[Problem]) -> Job[Options]:
+        """Look up what the arguments leave open, changing nothing, and add to `problems` what is wrong."""
+        return job
+
+    def stage(self, job: Job[Options], plan: Plan) -> list[str]:
+        """Put the job's files where its nodes find them, and say what was done. Safe to repeat."""
+        return []
+
+    def tags(self, status: JobStatus) -> dict[str, str]:
+        """The tags of a job that was described or listed. By default those that `describe` gives."""
+        return dict((self.describe(status.name).tags if status.tags is None else status.tags) or {})
+
+    def add_tag(self, status: JobStatus, key: str, value: str) -> None:
+        """Tag a job that was described or listed. Without this, nobody learns who stopped a job."""
+        raise EngineError(f"The {self.place.backend} back end cannot tag a job that exists.")
+
+    def poll(self, names: Collection[str], cursor: Any, pace: Pace) -> Poll:
+        """State and phase of those of `names` that changed since `cursor`; without one, of all.
+
+        A name that is absent from the answer proves nothing. `pace` is called before each request. By
+        default this lists the live jobs.
+        """
+        wanted, live = set(names), self.list_jobs(live_only=True, pace=pace)
+        return Poll.of_all_live({status.name: status for status in live if status.name in wanted})
+
     def tail_logs(self, name: str, stream: LogStream, count: int) -> LogPage:
-        """The last `count` lines, with a cursor at their end."""
+        """The last `count` lines, with a cursor at their end. By default this reads the whole log."""
+        page = self.read_logs(name, stream, None)
+        lines = deque(page.lines, maxlen=count)
+        while page.more:
+            page = self.read_logs(name, stream, page.cursor)
+            lines.extend(page.lines)
+        return page._replace(lines=list(lines))
 
     def read_unmasked_logs(self, name: str, stream: LogStream, cursor: str | None) -> LogPage:
         """As `read_logs`, but to compute from and never to show. It differs for a job with no runtime."""
         return self.read_logs(name, stream, cursor)
 
-    @abstractmethod
     def read_output(self, name: str, output_uri: str, file: str, largest: int) -> bytes | None:
-        """A small file that an ended job wrote to SM_OUTPUT_DATA_DIR, or None if it left none."""
+        """A small file that an ended job wrote to SM_OUTPUT_DATA_DIR, or None if it left none.
+
+        `@task.torch` needs it for the function's result.
+        """
+        fix = f"It cannot read {file} from a job's output. Use TorchJobOperator."
+        raise InvalidJobError(Problem("backend", self.place.backend, fix))
 
     def stop(self, name: str, stop: Stop) -> None:
         """`cancel`, with a note on the job of who or what asked. The note cannot prevent the stop."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-import os
 import zlib
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -13,8 +12,10 @@ from typing import Any
 
 from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.servers import address_variables, client_job, lifeline, server_job
+from airflow_sm_torch.job.declaration import names_where
+from airflow_sm_torch.job.fields import Arguments
 from airflow_sm_torch.job.handle import Handle
-from airflow_sm_torch.job.secrets import HOLD_NO_SECRET, is_secret
+from airflow_sm_torch.job.secrets import is_secret, searchable
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.runtime.process.ports import JOB_PORTS
 
@@ -49,13 +50,7 @@ def launch_document(
     spec, sources, secrets = job.spec, job.sources, job.secrets
     variables = {**addresses, **spec.environment, **set_by_engine}
     # A server may answer with its own secrets.
-    elsewhere = [
-        spec.model_dump(
-            include={"node_setup", "downloads", "server"}, exclude={"server": set(HOLD_NO_SECRET)}
-        ),
-        list(spec.files.values()),
-        job.options.model_dump(include={"setup", "srun_args"}),
-    ]
+    elsewhere = searchable({**_for_nodes(spec), **_for_nodes(job.options)})
     # Masked by name where that will do, so that the value need not be written here.
     named = [
         name
@@ -102,6 +97,12 @@ def launch_document(
     }
 
 
+def _for_nodes(arguments: Arguments) -> dict[str, Any]:
+    return arguments.model_dump(
+        include=set(names_where(type(arguments), lambda traits: traits.reaches_nodes))
+    )
+
+
 def master_port(name: str) -> int:
     """Unlike that of another job on the node, or in a warm pool."""
     return JOB_PORTS[zlib.crc32(name.encode()) % len(JOB_PORTS)]
@@ -115,11 +116,6 @@ def shown_hyperparameters(job: Job[Any]) -> dict[str, str]:
     """The hyperparameters that hold no secret, as JSON, which is how the SageMaker SDK sends them."""
     given = job.spec.given_hyperparameters
     return {key: json.dumps(value) for key, value in given.items() if not job.secrets.are_in({key: value})}
-
-
-def job_environment() -> dict[str, str]:
-    """The worker's environment, less Airflow's settings and connections."""
-    return {name: value for name, value in os.environ.items() if not name.lstrip("_").startswith("AIRFLOW")}
 
 
 @functools.cache

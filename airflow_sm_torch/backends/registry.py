@@ -1,27 +1,138 @@
-"""Each back end's name, and the model of its options."""
+"""The installed back ends, found by their entry points."""
 
 from __future__ import annotations
 
-import importlib
+import functools
+import pkgutil
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
 
-from airflow_sm_torch.backends.options import EngineOptions
-from airflow_sm_torch.job.errors import Problem, suggest
-
-BACKENDS = {
-    "local": "Local",
-    "sagemaker": "SageMaker",
-    "slurm": "Slurm",
-    "ray": "Ray",
-    "kubernetes": "Kubernetes",
-}
+from airflow_sm_torch.backends.options import AWS_SETTINGS, EngineOptions
+from airflow_sm_torch.backends.plugin import ENTRY_POINT_GROUP, BackendPlugin
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, suggest
+from airflow_sm_torch.job.handle import Handle, Place
+from airflow_sm_torch.job.validation import unknown_argument
+from airflow_sm_torch.provider_info import DISTRIBUTION
 
 
-def unknown_backend(name: object) -> Problem:
-    return Problem("backend", name, f"There is no such back end. {suggest(str(name), BACKENDS)}")
+@functools.cache
+def _built_in() -> tuple[metadata.EntryPoint, ...]:
+    return tuple(metadata.distribution(DISTRIBUTION).entry_points.select(group=ENTRY_POINT_GROUP))
+
+
+@functools.cache
+def _installed() -> tuple[metadata.EntryPoint, ...]:
+    """This reads a file of every installed package, which the parse of most DAGs is spared."""
+    return tuple(metadata.entry_points(group=ENTRY_POINT_GROUP))
+
+
+def backend_names() -> list[str]:
+    return sorted({entry.name for entry in _installed()})
+
+
+@functools.cache
+def plugin_of(backend: str) -> BackendPlugin:
+    """Raises `InvalidJobError` unless one package has that back end. A built-in one cannot be replaced."""
+    entries = [entry for entry in _built_in() if entry.name == backend]
+    entries = entries or [entry for entry in _installed() if entry.name == backend]
+    if not entries:
+        fix = f"There is no such back end. {suggest(backend, backend_names())}"
+        raise InvalidJobError(Problem("backend", backend, fix))
+    if len(targets := sorted({entry.value for entry in entries})) > 1:
+        fix = f"Several packages register it: {' and '.join(targets)}. Uninstall all but one."
+        raise InvalidJobError(Problem("backend", backend, fix))
+    plugin = _load(backend, entries[0].value)
+    if not isinstance(plugin, BackendPlugin):
+        fix = f"Its entry point, {entries[0].value}, must name a BackendPlugin."
+        raise InvalidJobError(Problem("backend", backend, fix))
+    return plugin
 
 
 def options_model(backend: str) -> type[EngineOptions]:
-    """Loaded on first use, so that a DAG's parse pays only for the back ends that it names."""
-    module = importlib.import_module(f"{__package__}.{backend}.options")
-    model: type[EngineOptions] = getattr(module, f"{BACKENDS[backend]}Options")
+    model: type[EngineOptions] = _load(backend, plugin_of(backend).options)
     return model
+
+
+def load_hook(backend: str) -> Any:
+    """The hook's class. Hooks know Airflow, so this layer cannot name their type."""
+    return _load(backend, plugin_of(backend).hook)
+
+
+@functools.cache
+def _load(backend: str, target: str) -> Any:
+    try:
+        return pkgutil.resolve_name(target)
+    except Exception as error:
+        fix = f"Its package is broken, or lacks a dependency: {target} gives {error!r}. Install it again."
+        raise InvalidJobError(Problem("backend", backend, fix)) from error
+
+
+def options_models() -> Iterator[tuple[str, type[EngineOptions]]]:
+    """Each back end with its options. A broken package fails only the tasks that use it."""
+    for backend in backend_names():
+        with suppress(InvalidJobError):
+            yield backend, options_model(backend)
+
+
+def option_names() -> set[str]:
+    return {name for _, model in options_models() for name in model.model_fields}
+
+
+def engines_that(can: Callable[[type[EngineOptions]], bool]) -> str:
+    """In words, for a message that says where else a job could run."""
+    return _listed([plugin_of(backend).title for backend, model in options_models() if can(model)], "or")
+
+
+def place_syntax(backend: str) -> str:
+    return f"{backend}://{plugin_of(backend).place_syntax}"
+
+
+def _listed(words: list[str], conjunction: str) -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def parse_place(text: str, argument: str = "place") -> Place:
+    """A place as a person gave it: of an installed back end, and in that back end's syntax."""
+    try:
+        place = Place.parse(text, argument)
+    except InvalidJobError:
+        forms = _listed([place_syntax(backend) for backend, _ in options_models()], "or")
+        raise InvalidJobError(Problem(argument, text, f"Write {forms}.")) from None
+    _check_syntax(place, argument, text, "Write {}.")
+    return place
+
+
+def parse_handle(job: object, argument: str = "job") -> Handle:
+    """As `parse_place`, for a handle or a training task's result."""
+    handle = Handle.parse(job, argument)
+    _check_syntax(
+        handle.place, argument, str(handle), "Give the task's job_handle XCom, which reads like {}/<name>."
+    )
+    return handle
+
+
+def _check_syntax(place: Place, argument: str, text: str, fix: str) -> None:
+    try:
+        pattern = plugin_of(place.backend).region_pattern
+    except InvalidJobError as error:
+        raise InvalidJobError(Problem(argument, text, error.problems[0].fix)) from None
+    if place.region and not (pattern and re.fullmatch(pattern, place.region)):
+        raise InvalidJobError(Problem(argument, text, fix.format(place_syntax(place.backend))))
+
+
+def hook_for(place: Place, settings: Mapping[str, Any]) -> Any:
+    """A place may come from an XCom, and its region goes into URLs. So no hook is made for a wrong one."""
+    hook = load_hook(place.backend)
+    _check_syntax(place, "place", str(place), "Write {}.")
+    return hook.at(place, **settings)
+
+
+def check_connection_settings(backend: str, names: Iterable[str]) -> None:
+    """Refuses what a hook or trigger would otherwise take and ignore."""
+    if others := set(names) - AWS_SETTINGS:
+        known = {*AWS_SETTINGS, *options_model(backend).connection_setting_names()}
+        if unknown := sorted(others - known):
+            raise InvalidJobError(*(unknown_argument(name, known) for name in unknown))

@@ -33,6 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(sys.stderr):
             if is_of_file:
                 getattr(importlib.import_module(f"{__name__}.{argv[0]}"), argv[0])(arguments, output)
+            elif arguments.command == "doctor":
+                from airflow_sm_torch.cli.doctor_checks import doctor
+
+                doctor(arguments, output)
             elif "run" in arguments:
                 arguments.run(arguments, output)
             else:

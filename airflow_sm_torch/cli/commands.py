@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+from airflow_sm_torch.backends.registry import parse_handle
 from airflow_sm_torch.cli.progress import Progress
 from airflow_sm_torch.cli.tables import print_table
 from airflow_sm_torch.hooks import config
@@ -87,7 +88,7 @@ class Commands:
             raise SmTorchError("\n".join(troubles))
 
     def _job(self) -> tuple[TorchJobHook, Handle]:
-        handle = Handle.parse(self._arguments.job)
+        handle = parse_handle(self._arguments.job)
         return hook_at(handle.place), handle
 
     def _show(self, hook: TorchJobHook, handle: Handle, status: JobStatus) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import TextIO
 
 from airflow_sm_torch.job.fields import S3_URI
+from airflow_sm_torch.provider_info import DEFAULT_PLACE
 
 # Decides only between AWS's image for GPUs and that for CPUs.
 ASSUMED_INSTANCE_TYPE = "ml.g5.xlarge"
@@ -22,12 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "place",
         nargs="?",
-        default="sagemaker://aws_default",
-        help="local://, or sagemaker://<conn_id>/<region>, where the region is optional (%(default)s)",
+        default=DEFAULT_PLACE,
+        help="local://, or <back end>://<conn_id>/<region>, where the region is optional (%(default)s)",
     )
     add = parser.add_argument_group("the task's arguments of the same names").add_argument
     add("--role", help="a name or an ARN")
-    add("--output-path", metavar="URI", help="by default SageMaker's default bucket")
+    add("--output-path", metavar="URI", help="by default the engine's default bucket")
     add("--image", "--image-uri", dest="image_uri", metavar="URI")
     add("--framework-version", metavar="VERSION", help="instead of --image, such as 2.7.1")
     add("--py-version", metavar="VERSION", help="such as py312")
@@ -47,13 +47,3 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--base-job-name", metavar="NAME", help="for policies that allow only some names of jobs")
     add("--training-repository-access-mode", metavar="MODE", help="Vpc for a registry other than ECR")
     add("--python", metavar="PATH", help="of a local job; by default this command's")
-    parser.set_defaults(run=run)
-
-
-def run(arguments: argparse.Namespace, output: TextIO) -> None:
-    from airflow_sm_torch.cli.doctor_checks import examine
-    from airflow_sm_torch.cli.doctor_report import DoctorReport
-
-    report = DoctorReport(output, as_json=arguments.json)
-    examine(arguments, report.add)
-    report.finish()

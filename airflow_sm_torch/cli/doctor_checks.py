@@ -5,51 +5,40 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
+from dataclasses import replace
+from typing import TextIO, cast
 
-from airflow.sdk.exceptions import AirflowNotFoundException
-
-from airflow_sm_torch.backends.findings import Checkup, Finding, Severity, ok, problem, unknown, warning
-from airflow_sm_torch.backends.local import checkup as local_checkup
-from airflow_sm_torch.backends.local.options import LocalOptions
-from airflow_sm_torch.backends.sagemaker import checkup as sagemaker_checkup
-from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
+from airflow_sm_torch.backends.findings import Checkup, Finding, ok, problem, warning
+from airflow_sm_torch.backends.registry import option_names, options_model, options_models, parse_place
 from airflow_sm_torch.cli.doctor import ASSUMED_INSTANCE_TYPE
+from airflow_sm_torch.cli.doctor_report import DoctorReport
 from airflow_sm_torch.hooks import config
-from airflow_sm_torch.hooks.aws import DEFAULT_AWS_CONNECTION
-from airflow_sm_torch.hooks.base import TorchJobHook
-from airflow_sm_torch.hooks.cluster import ClusterHook
-from airflow_sm_torch.backends.local.hook import LocalTorchHook
 from airflow_sm_torch.hooks.registry import hook_at, hook_class
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments, check_arguments
 
-_GOOD_ENOUGH = (Severity.OK, Severity.WARNING)
+
+def doctor(arguments: argparse.Namespace, output: TextIO) -> None:
+    report = DoctorReport(output, as_json=arguments.json)
+    _examine(arguments, report.add)
+    report.finish()
 
 
-def examine(arguments: argparse.Namespace, report: Callable[[str, Finding], None]) -> None:
+def _examine(arguments: argparse.Namespace, report: Callable[[str, Finding], None]) -> None:
     """Raises `InvalidJobError`, before any check, for flags that no task would take."""
-    place, checkup = Place.parse(arguments.place), Checkup(report)
-    if issubclass(hook_class(place.backend), ClusterHook):
-        raise InvalidJobError(
-            Problem(
-                "place", arguments.place, "The doctor checks sagemaker:// and local://. Try: sm-torch list"
-            )
-        )
+    place, checkup = parse_place(arguments.place), Checkup(report)
+    if not hook_class(place.backend).has_checkup:
+        checked = " and ".join(f"{name}://" for name, _ in options_models() if hook_class(name).has_checkup)
+        fix = f"The doctor checks {checked}. Try: sm-torch list"
+        raise InvalidJobError(Problem("place", arguments.place, fix))
     task = _as_task(place, arguments)
-    spec, hook = cast(JobSpec, task.spec), hook_at(place)
-    if isinstance(task.options, LocalOptions):
-        aws = LocalTorchHook(place.conn_id or DEFAULT_AWS_CONNECTION, place.region).aws
-        local_checkup.check_setup(checkup, config.local_root(), aws, spec, task.options)
-        place = Place("local")
-    elif checkup.check("connection", _connection, place.conn_id, hook).verdict in _GOOD_ENOUGH:
+    hook = hook_at(replace(place, backend=task.backend))
+    hook.check_setup(checkup, cast(JobSpec, task.spec), task.options)
+    # The checks above have said what is wrong with a connection.
+    with suppress(Exception):
         place = hook.place
-        sagemaker_checkup.check_setup(checkup, place, hook.aws, spec, cast(SageMakerOptions, task.options))
-    else:
-        for name in ("role", "bucket", "image"):
-            report(name, unknown("It needs the connection."))
     checkup.check("deployment id", _deployment_id)
     checkup.check("reaper", _reaper, place)
 
@@ -58,48 +47,19 @@ def _as_task(place: Place, arguments: argparse.Namespace) -> CheckedArguments:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     common = {name: given[name] for name in given.keys() & JobSpec.model_fields.keys()}
     common["inputs"] = {str(number): uri for number, uri in enumerate(arguments.inputs, 1)}
-    own, other = (
-        (LocalOptions, SageMakerOptions) if place.backend == "local" else (SageMakerOptions, LocalOptions)
-    )
-    options = {name: given[name] for name in own.model_fields if name in given}
-    if own is SageMakerOptions:
+    fields = options_model(place.backend).model_fields
+    options = {name: given[name] for name in fields if name in given}
+    if "instance_type" in fields and fields["instance_type"].is_required():
         options.setdefault("instance_type", ASSUMED_INSTANCE_TYPE)
-    task = check_arguments(place.backend, {**common, "entry_point": "train.py"}, options, config.is_sensitive)
+    task = check_arguments(place.backend, common, options, config.is_sensitive, not_yet_known={"entry_point"})
     misplaced = [
         Problem(f"--{name.replace('_', '-')}", NO_VALUE, f"A job at {place} has no use for it. Leave it out.")
-        for name in other.model_fields
-        if name in given
+        for name in given
+        if name in option_names() and name not in fields
     ]
     if task.problems or misplaced:
         raise InvalidJobError(*task.problems, *misplaced)
     return task
-
-
-def _connection(conn_id: str | None, hook: TorchJobHook) -> Finding:
-    is_defined = True
-    add = f"airflow connections add {conn_id or DEFAULT_AWS_CONNECTION} --conn-type aws --conn-extra "
-    add += """'{"region_name": "<region>"}'"""
-    try:
-        kind = hook.get_connection(conn_id).conn_type if conn_id else None
-    except AirflowNotFoundException:
-        if conn_id != DEFAULT_AWS_CONNECTION:
-            detail = f"The connection {conn_id} is not defined, or cannot be read from here."
-            return problem(detail, f"Correct its id, or add it: {add}")
-        kind, is_defined = None, False
-    try:
-        region = hook.place.region
-    except InvalidJobError:
-        if not (conn_id and is_defined):
-            return problem("No connection is defined, and this machine names no region.", f"Add one: {add}")
-        return problem(f"{conn_id} has no region.", 'Put "region_name" in its extra.')
-    except Exception as error:  # The Amazon provider lets errors of any kind through for a bad extra.
-        return problem(f"{conn_id} cannot be used. {error}", "Correct its keys or its extra.")
-    if not is_defined:
-        detail = f"{conn_id} is not defined, so tasks use their machine's own credentials, here for {region}."
-        return warning(detail, f"Run the doctor on a worker, or add the connection: {add}")
-    if kind not in (None, "aws"):
-        return warning(f"{conn_id} is of the type {kind}.", "Change its type to aws.")
-    return ok(f"{conn_id or 'This machine'} is set up for {region}.")
 
 
 def _deployment_id() -> Finding:

@@ -7,11 +7,11 @@ import textwrap
 from collections import Counter
 from typing import TextIO
 
-from airflow.sdk._shared.secrets_masker import redact
 from rich.console import Console
 from rich.text import Text
 
 from airflow_sm_torch.backends.findings import Finding, Severity
+from airflow_sm_torch.compat.masker import masked
 from airflow_sm_torch.job.errors import SmTorchError
 from airflow_sm_torch.job.secrets import masked_by_key
 
@@ -67,7 +67,7 @@ class DoctorReport:
 
 
 def _fit_to_show(text: str) -> str:
-    text = str(redact(text.partition(_ECHOED_REQUEST)[0]))
+    text = masked(text.partition(_ECHOED_REQUEST)[0])
     # No key counts: in a sentence, what follows "credentials:" is none.
     text = masked_by_key(text, lambda key: False)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in " ".join(text.split()))

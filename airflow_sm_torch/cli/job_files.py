@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from airflow.sdk import DAG
 
 from airflow_sm_torch.backends.registry import options_model
-from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES
 from airflow_sm_torch.cli.job_grammar import COMPONENT_KEYS
 from airflow_sm_torch.importers.formats import Format, format_of
 from airflow_sm_torch.importers.imported import Imported, refusal
@@ -22,7 +21,7 @@ from airflow_sm_torch.importers.precedence import CallerValues, override_file
 from airflow_sm_torch.importers.reading import unreadable
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
-from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPES, JobSpec
 from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.operators.torch_job import TorchJobOperator

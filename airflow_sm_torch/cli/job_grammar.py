@@ -58,7 +58,9 @@ def job_parser(command: str) -> argparse.ArgumentParser:
     )
     if command != "convert":
         parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("-s", "--backend", "--scheduler", help="local, sagemaker, slurm, ray or kubernetes")
+    parser.add_argument(
+        "-s", "--backend", "--scheduler", help="a back end's name, or TorchX's for its scheduler"
+    )
     parser.add_argument("--conn-id", help="the Airflow connection to it")
     parser.add_argument(
         "--set",

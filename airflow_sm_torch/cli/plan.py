@@ -14,12 +14,9 @@ from airflow_sm_torch.cli.job_files import FileJob, JobFiles
 from airflow_sm_torch.cli.progress import Progress
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError, any_about
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.operators.training.planner import DRY_RUN_ID, UNSET_DEPLOYMENT, Planner
-from airflow_sm_torch.workspace.image.address import ecr_region
 
-_STAND_IN_REGION = "us-east-1"
-_STAND_IN_HEAD = "head-node"
 _BLANKS: tuple[object, ...] = (None, [], {})
 
 
@@ -80,8 +77,10 @@ class _Planning:
         notes = _Warnings(job.imported.warnings)
         with job.refusing():
             planner = self._planner(job, notes)
-            if stand_ins := _stand_ins(planner, notes):
-                planner = self._planner(job, notes, options=stand_ins)
+            if planner.arguments.options and (
+                options := planner.hook.offline_options(planner.arguments.spec, notes)
+            ):
+                planner = self._planner(job, notes, options=options)
             # Not the id that a Variable holds, which takes Airflow's database.
             made = planner.plan(DRY_RUN_ID, -1, config.text("deployment_id") or UNSET_DEPLOYMENT)
         return {
@@ -100,23 +99,3 @@ class _Planning:
         with suppress(InvalidJobError):  # The plan reports it, beside the others.
             planner.hook = self._hooks[key] = self._hooks.get(key) or planner.hook
         return planner
-
-
-def _stand_ins(planner: Planner, notes: _Warnings) -> dict[str, Any]:
-    """Options in the place of those that are missing, or would take a call."""
-    checked = planner.arguments
-    if checked.backend == "sagemaker" and _lacks_region(planner):
-        region = ecr_region(checked.spec.image_uri if checked.spec else None) or _STAND_IN_REGION
-        notes.append(f"No region is set, so {region} stands in. Give --region.")
-        return {"region_name": region}
-    if "cluster_config_file" in checked.settings:
-        notes.append(f"The cluster's address is not looked up, so {_STAND_IN_HEAD} stands in.")
-        return {"cluster_config_file": None, "cluster_name": None, "dashboard_address": _STAND_IN_HEAD}
-    return {}
-
-
-def _lacks_region(planner: Planner) -> bool:
-    try:
-        return not planner.hook.place.region
-    except InvalidJobError as error:
-        return any_about(error.problems, "region_name")

@@ -25,7 +25,7 @@ def _positive(text: str) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
-        help="local:///<model_name> or sagemaker://<conn_id>/<region>/<model_name>, "
+        help="a registry's place and the model's name, such as local:///<model_name>, "
         "as in the gate's model_registry XCom",
     )
     what = parser.add_mutually_exclusive_group()

@@ -19,12 +19,12 @@ from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.finisher import Finisher
 from airflow_sm_torch.lifecycle.record import RecordStore
-from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Watch
+from airflow_sm_torch.lifecycle.steps import Wait, Watch
 from airflow_sm_torch.operators.training.attempt import (
+    drive,
     new_attempt,
     new_retry_policy,
     settings_of,
-    step_after,
     stop_with_retries,
     trigger_for,
 )
@@ -93,9 +93,7 @@ class _Runner:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, lambda number, frame: self._take_signal())
         try:
-            step = self._attempt.advance()
-            while not isinstance(step, Done):
-                step = step_after(self._finisher, step, self._wait(step)) or self._attempt.advance()
+            done = drive(self._attempt.advance(), self._finisher, self._attempt.advance, self._wait)
         except JobFailedError:
             raise
         except (Exception, KeyboardInterrupt) as error:
@@ -103,8 +101,8 @@ class _Runner:
             raise KeyboardInterrupt if isinstance(error, KilledError) else error from None
         hook = self._planner.hook
         # Another back end's link leads to a task's page.
-        console = hook.links(step.handle)["console_url"] if hook.has_console else ""
-        return final_result(step, console, self._settings, hook, self._log)
+        console = hook.links(done.handle)["console_url"] if hook.has_console else ""
+        return final_result(done, console, self._settings, hook, self._log)
 
     def _take_signal(self) -> None:
         """The first lets a submit finish, so that its job is known, and can be stopped."""
@@ -115,7 +113,7 @@ class _Runner:
     def _is_killed(self) -> bool:
         return self._signals > 0
 
-    def _wait(self, step: Watch | AwaitRelease | Pause, *, patiently: bool = False) -> Any:
+    def _wait(self, step: Wait, *, patiently: bool = False) -> Any:
         trigger = trigger_for(step, self._settings)
         if isinstance(trigger, TorchJobTrigger):
             trigger.reporting_to, trigger.bookmark = self._log, self._bookmark

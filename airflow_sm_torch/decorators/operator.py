@@ -23,14 +23,15 @@ from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.lifecycle.submit.arguments import check_arguments
 from airflow_sm_torch.operators.arguments.parse_time import is_rendered, unknown_keywords
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
-from airflow_sm_torch.operators.torch_job import ReadOutput, TorchJobOperator
+from airflow_sm_torch.operators.torch_job import TorchJobOperator
+from airflow_sm_torch.operators.training.base import ReadOutput
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 JOB_RESULT_KEY = "job_result"
 
-_REFUSED = {
+REFUSED_ARGUMENTS = {
     "entry_point": "The function is what each rank runs. Remove it, or use TorchJobOperator for a script.",
     "launcher": "The function runs under torchrun. Remove it, or use TorchJobOperator.",
     "arguments": "Remove it, and pass the values when you call the function.",
@@ -41,7 +42,7 @@ _REFUSED = {
 
 def check_definition(function: object, keywords: Mapping[str, Any]) -> None:
     """Refuse what is wrong with a function or its decorator's arguments, whatever it is called with."""
-    problems = [Problem(name, NO_VALUE, fix) for name, fix in _REFUSED.items() if name in keywords]
+    problems = [Problem(name, NO_VALUE, fix) for name, fix in REFUSED_ARGUMENTS.items() if name in keywords]
     problems += unknown_keywords(TorchFunctionOperator, keywords)
     problems += _code_in_s3(keywords.get("source_dir"))
     with noting(problems):
@@ -63,7 +64,7 @@ class TorchFunctionOperator(DecoratedOperator, TorchJobOperator):
     custom_operator_name = "@task.torch"
     template_fields: Sequence[str] = (
         *DecoratedOperator.template_fields,
-        *(name for name in TorchJobOperator.template_fields if name not in _REFUSED),
+        *(name for name in TorchJobOperator.template_fields if name not in REFUSED_ARGUMENTS),
     )
     template_fields_renderers: ClassVar[dict[str, str]] = {
         **TorchJobOperator.template_fields_renderers,

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from airflow_sm_torch.compat.masker import known_secrets
 from airflow_sm_torch.decorators import runner
 from airflow_sm_torch.decorators.source import FunctionSource
-from airflow_sm_torch.hooks.config import known_secrets
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import as_argument, passable
 from airflow_sm_torch.job.secrets import IsSensitive, Secrets

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,11 @@ class AwsConnection:
     # would hold up every other.
     _made_hook: AwsBaseHook | None = field(default=None, init=False, repr=False)
     _made_session: Any = field(default=None, init=False, repr=False)
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> AwsConnection:
+        others = map(settings.get, ("region_name", "verify", "botocore_config"))
+        return cls(settings.get("aws_conn_id") or DEFAULT_AWS_CONNECTION, *others)
 
     @property
     def region(self) -> str:

@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlencode
 
-from airflow.sdk import BaseHook
+from airflow.sdk import BaseHook, Connection
+from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_sm_torch.backends.base import Backend, LogLine
+from airflow_sm_torch.backends.options import AWS_SETTINGS
+from airflow_sm_torch.backends.registry import check_connection_settings, hook_for, parse_handle
 from airflow_sm_torch.hooks import config
-from airflow_sm_torch.hooks.aws import DEFAULT_AWS_CONNECTION, AwsConnection
+from airflow_sm_torch.hooks.aws import AwsConnection
 from airflow_sm_torch.hooks.tasks import TaskKey, identity_of
+from airflow_sm_torch.job.errors import AccessDeniedError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.states import JobState, JobStatus
@@ -34,7 +38,10 @@ if TYPE_CHECKING:
     from airflow.sdk.types import RuntimeTaskInstanceProtocol
 
     from airflow_sm_torch.backends.aws import Aws
+    from airflow_sm_torch.backends.findings import Checkup
     from airflow_sm_torch.backends.images.tools import ImageTools
+    from airflow_sm_torch.job.spec import JobSpec
+    from airflow_sm_torch.lifecycle.protocols import Log
 
 # A handle, a training task's result, or the name of a job in the hook's own place.
 JobReference = str | Handle | dict[str, Any]
@@ -46,54 +53,87 @@ def page_url(task: TaskKey) -> str:
 
 
 class TorchJobHook(BaseHook, ABC):
-    """Methods raise `EngineError` if the engine gives no answer, and `JobNotFoundError` for a missing job."""
+    """Reaches the jobs of one place. A back end's hook sets `backend_name` and writes `connect`.
 
+    Methods raise `EngineError` if the engine gives no answer, and `JobNotFoundError` for a missing job.
+    """
+
+    # The name of the back end's entry point.
     backend_name: ClassVar[str]
-    default_poll_interval: ClassVar[float]
+    default_conn_id: ClassVar[str | None] = None
+    default_poll_interval: ClassVar[float] = 4
     # Whether the engine limits calls, and shows log lines late.
-    is_remote: ClassVar[bool]
+    is_remote: ClassVar[bool] = True
     # Without one, a job's links lead to its page in Airflow.
-    has_console: ClassVar[bool]
-    default_conn_id: ClassVar[str | None] = DEFAULT_AWS_CONNECTION
+    has_console: ClassVar[bool] = False
+    # Whether `check_setup` is written.
+    has_checkup: ClassVar[bool] = False
 
-    def __init__(
-        self,
-        aws_conn_id: str | None = DEFAULT_AWS_CONNECTION,
-        region_name: str | None = None,
-        verify: bool | str | None = None,
-        botocore_config: dict[str, Any] | None = None,
-    ) -> None:
-        """The AWS connection serves every back end, for code and inputs that are in S3."""
+    def __init__(self, conn_id: str | None = None, **settings: Any) -> None:
+        """Makes no call. `settings` are the back end's connection settings, and those for reaching S3.
+
+        What is left in `self.settings` is stored with a trigger, and given to `at` in other processes.
+        """
         super().__init__()
-        self.settings: dict[str, Any] = {"verify": verify, "botocore_config": botocore_config}
-        self._aws = AwsConnection(aws_conn_id, region_name, verify, botocore_config)
+        check_connection_settings(self.backend_name, settings)
+        self.conn_id = conn_id or self.default_conn_id
+        self.settings = settings
+        # For the services that go with a job on any engine: S3, the image registry, CloudWatch.
+        self.aws_connection = AwsConnection.from_settings(settings)
+        self._connection: Connection | None = None
         self._elsewhere: dict[Place, TorchJobHook] = {}
 
     @classmethod
     def at(cls, place: Place, **settings: Any) -> TorchJobHook:
-        # Here the place itself names the AWS connection.
-        settings.pop("aws_conn_id", None)
-        return cls(place.conn_id, place.region, **settings)
+        """The hook whose `place` this is. The reaper, the pages and the command line give no settings."""
+        return cls(place.conn_id, **settings)
 
     @property
-    @abstractmethod
-    def place(self) -> Place: ...
+    def place(self) -> Place:
+        """All that another process needs in order to find this hook's jobs. It must hold no secret."""
+        return Place(self.backend_name, self.conn_id)
 
     @abstractmethod
     def connect(self, *, retrying: bool = True) -> Backend[Any]:
         """A new back end. A caller with a rate limit of its own wants one that is not `retrying`."""
 
-    @abstractmethod
-    def _reaches(self, place: Place) -> bool:
-        """Whether `place`, of this back end, is the hook's own."""
+    @property
+    def connection(self) -> Connection:
+        """Empty if there is no `conn_id`, or if that is the default and is not defined."""
+        # Not `cached_property`: before Python 3.12, one look-up that hangs would hold up every hook's.
+        self._connection = self._connection or self._look_up_connection()
+        return self._connection
 
-    def _console_url(self, name: str) -> str:
+    def _look_up_connection(self) -> Connection:
+        try:
+            return self.get_connection(self.conn_id) if self.conn_id else Connection(conn_id="")
+        except AirflowNotFoundException:
+            if self.conn_id == self.default_conn_id:
+                return Connection(conn_id=str(self.conn_id))
+            # Not bad input: this is also all that a secrets back end in trouble says.
+            raise AccessDeniedError(
+                f"The connection {self.conn_id} is not defined. Add it, or correct conn_id."
+            ) from None
+
+    def reaches(self, place: Place) -> bool:
+        """Whether `place`, of this back end, is the hook's own."""
+        return place == self.place
+
+    def console_url_of(self, name: str) -> str:
+        """With `has_console`, the engine's own page for a job of this place."""
         owner = self.owner(name)
         return page_url(owner) if owner else ""
 
-    def _logs_url(self, name: str) -> str:
-        url = self._console_url(name)
+    def logs_url_of(self, name: str) -> str:
+        url = self.console_url_of(name)
         return url and f"{url}#logs"
+
+    def check_setup(self, checkup: Checkup, spec: JobSpec, options: Any) -> None:
+        """With `has_checkup`, the checks of `sm-torch doctor`. They change nothing."""
+
+    def offline_options(self, spec: JobSpec | None, log: Log) -> dict[str, Any]:
+        """For `sm-torch plan`: options in the place of those that are missing, or would take a call."""
+        return {}
 
     @functools.cached_property
     def backend(self) -> Backend[Any]:
@@ -106,37 +146,34 @@ class TorchJobHook(BaseHook, ABC):
 
         return ImageTools(self.aws, config.text("crane"), config.text("image_builder"))
 
-    @property
-    def aws_connection(self) -> AwsConnection:
-        return self._aws
-
     @functools.cached_property
     def aws(self) -> Aws:
-        """The AWS connection's clients, for the services that go with a job: S3, the registry, metrics."""
-        return self._aws.clients(retrying=True)
+        return self.aws_connection.clients(retrying=True)
 
     def backend_at(self, place: Place) -> Backend[Any]:
         return self._hook_at(place).backend
 
     def _hook_at(self, place: Place) -> TorchJobHook:
-        from airflow_sm_torch.hooks.registry import hook_at
-
-        if place.backend == self.backend_name and self._reaches(place):
+        if place.backend == self.backend_name and self.reaches(place):
             return self
         if place not in self._elsewhere:
-            self._elsewhere[place] = hook_at(place, **self.settings)
+            is_same_engine = place.backend == self.backend_name
+            settings = {
+                key: value for key, value in self.settings.items() if is_same_engine or key in AWS_SETTINGS
+            }
+            self._elsewhere[place] = hook_for(place, settings)
         return self._elsewhere[place]
 
     def console_url(self, job: JobReference) -> str:
         handle = self.handle(job)
-        return self._hook_at(handle.place)._console_url(handle.name)
+        return self._hook_at(handle.place).console_url_of(handle.name)
 
     def logs_url(self, job: JobReference) -> str:
         handle = self.handle(job)
-        return self._hook_at(handle.place)._logs_url(handle.name)
+        return self._hook_at(handle.place).logs_url_of(handle.name)
 
     def handle(self, job: JobReference) -> Handle:
-        return Handle.parse(str(self.place.job(job)) if isinstance(job, str) and "://" not in job else job)
+        return parse_handle(str(self.place.job(job)) if isinstance(job, str) and "://" not in job else job)
 
     def describe(self, job: JobReference) -> JobStatus:
         """Just after a job's success, this waits up to `late_log_wait` for the metrics in its last lines."""
@@ -233,8 +270,8 @@ class TorchJobHook(BaseHook, ABC):
             hook = self._hook_at(handle.place)
             if hook.has_console or not owner:
                 urls = {
-                    "console_url": hook._console_url(handle.name),
-                    "logs_url": hook._logs_url(handle.name),
+                    "console_url": hook.console_url_of(handle.name),
+                    "logs_url": hook.logs_url_of(handle.name),
                 }
         return {"job_name": handle.name, "job_handle": str(handle), **urls}
 

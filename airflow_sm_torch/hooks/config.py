@@ -7,12 +7,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from airflow.sdk._shared.secrets_masker import _secrets_masker
 from airflow.sdk.configuration import conf
 from airflow.sdk.observability import stats
 
-from airflow_sm_torch.backends.registry import BACKENDS
-from airflow_sm_torch.job.errors import InvalidJobError, Problem, noting, suggest
+from airflow_sm_torch.backends.registry import parse_place
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, noting
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.provider_info import OPTIONS, SECTION
 
@@ -35,7 +34,7 @@ def local_root() -> Path:
 
 def places(given: Sequence[str] | None) -> list[Place]:
     """The given places, or else those of the reaper's that can be read. See `mistyped_targets`."""
-    return [Place.parse(place) for place in given] if given else _targets()[0]
+    return [parse_place(place) for place in given] if given else _targets()[0]
 
 
 def mistyped_targets() -> list[str]:
@@ -49,10 +48,7 @@ def _targets() -> tuple[list[Place], list[str]]:
     problems: list[Problem] = []
     for entry in text("reaper_targets").replace(",", " ").split():
         with noting(problems):
-            place = Place.parse(entry, setting)
-            if place.backend not in BACKENDS:
-                raise InvalidJobError(Problem(setting, entry, suggest(place.backend, BACKENDS)))
-            found.append(place)
+            found.append(parse_place(entry, setting))
     return found, list(map(str, problems))
 
 
@@ -69,11 +65,6 @@ def is_sensitive(key: str) -> bool:
     added = str(conf.get("core", "sensitive_var_conn_names", fallback="")).lower().split(",")
     name = re.sub(r"\W+", "_", key.lower())
     return names_credential(key) or any(word in name for word in map(str.strip, added) if word)
-
-
-def known_secrets() -> list[str]:
-    """What Airflow masks in this process, such as the passwords of the connections that it has read."""
-    return [re.sub(r"(?s)\\(.)", r"\1", pattern) for pattern in list(_secrets_masker().patterns)]
 
 
 def count(metric: str) -> None:

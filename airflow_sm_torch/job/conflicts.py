@@ -5,15 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from airflow_sm_torch.job.declaration import names_where
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import CHANNEL_NAME, CLOUDWATCH_NAME, S3_URI
 from airflow_sm_torch.job.spec import CLUSTER_PATH, INPUT_FOLDER, JobSpec, is_s3
 
 _MOST_LABELS = 30
-_NEED_THE_RUNTIME = (
-    *("entry_point", "source_dir", "dependencies", "git_config", "requirements", "node_setup"),
-    *("macros", "warm_start", "image_repo"),
-)
 # Half of what Linux gives a program for its arguments and environment together.
 LONGEST_COMMAND_BYTES = 1024 * 1024
 
@@ -45,16 +42,27 @@ def conflicts_in(spec: JobSpec) -> Iterator[Problem]:
 
 def _launcher_conflicts(spec: JobSpec) -> Iterator[Problem]:
     if spec.launcher == "image":
-        for name in filter(lambda name: getattr(spec, name), _NEED_THE_RUNTIME):
+        need_runtime = names_where(JobSpec, lambda traits: traits.needs_runtime)
+        for name in filter(lambda name: getattr(spec, name), need_runtime):
             yield Problem(name, NO_VALUE, "The image's own entry point makes no use of it. Remove it.")
     elif not spec.entry_point:
-        yield Problem("entry_point", NO_VALUE, "It is required with this launcher. Give it a value.")
+        yield Problem(
+            "entry_point",
+            NO_VALUE,
+            "It is required with this launcher. Give it a value.",
+            depends_on=("launcher",),
+        )
     if spec.launcher != "torchrun" and (spec.min_nodes or spec.max_restarts):
         fix = "Only torchrun regroups and restarts. Give one number of nodes, and no restarts."
         yield Problem("launcher", spec.launcher, fix)
     for download in (*spec.downloads, *(spec.server.downloads if spec.server else ())):
         if download.input and download.input not in spec.inputs:
-            yield Problem("downloads", download.input, "inputs has no such channel. Name one that it has.")
+            yield Problem(
+                "downloads",
+                download.input,
+                "inputs has no such channel. Name one that it has.",
+                depends_on=("inputs",),
+            )
 
 
 def _file_conflicts(spec: JobSpec) -> Iterator[Problem]:
@@ -73,7 +81,12 @@ def _cloudwatch_conflicts(spec: JobSpec) -> Iterator[Problem]:
         fix = f"CloudWatch takes at most {_MOST_LABELS} dimensions, not {len(spec.metrics_labels):,}."
         yield Problem("metrics_labels", NO_VALUE, fix)
     if spec.metrics_labels and not spec.metrics_namespace:
-        yield Problem("metrics_labels", NO_VALUE, "They need metrics_namespace. Set that, or drop them.")
+        yield Problem(
+            "metrics_labels",
+            NO_VALUE,
+            "They need metrics_namespace. Set that, or drop them.",
+            depends_on=("metrics_namespace",),
+        )
     for name in spec.metric_definitions if spec.metrics_namespace else ():
         if not re.fullmatch(CLOUDWATCH_NAME, name):
             fix = "With metrics_namespace, use up to 255 ASCII characters for a name."

@@ -32,6 +32,8 @@ class Problem:
     argument: str
     value: object
     fix: str
+    # Other parameters whose defaults bring it about. While one of them is not known, it is no problem yet.
+    depends_on: tuple[str, ...] = ()
 
     @property
     def parameter(self) -> str:

@@ -10,22 +10,26 @@ from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 JOB_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 REGION = r"[a-z0-9]+(?:-[a-z0-9]+)+"
-_PLACE = r"(?P<backend>[a-z]+)://(?P<conn_id>[^/]*)(?:/(?P<region>[a-z0-9][a-z0-9-]*))?"
+_PLACE = r"(?P<backend>[a-z][a-z0-9_+.-]*)://(?P<conn_id>[^/]*)(?:/(?P<region>[^/\s]+))?"
 # Not compiled here: every parse of a DAG imports this module.
 _HANDLE = rf"{_PLACE}/(?P<name>{JOB_NAME})"
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """An engine as one connection reaches it: a handle less the job's name."""
+    """An engine as one connection reaches it: a handle less the job's name.
+
+    It is written `<back end>://<conn_id>/<region>`, with both parts percent-encoded. Any back end's place
+    parses here; `backends.registry` knows which are installed, and what each takes.
+    """
 
     backend: str
     conn_id: str | None = None
-    # On Kubernetes, the namespace.
+    # Whatever divides the jobs of one connection: a region, a namespace, a project.
     region: str | None = None
 
     def __str__(self) -> str:
-        region = f"/{self.region}" if self.region else ""
+        region = f"/{quote(self.region, safe='')}" if self.region else ""
         return f"{self.backend}://{quote(self.conn_id or '', safe='')}{region}"
 
     def job(self, name: str) -> Handle:
@@ -35,10 +39,7 @@ class Place:
     def parse(cls, text: str, argument: str = "place") -> Place:
         if place := _place_of(re.fullmatch(_PLACE + "/?", text.strip())):
             return place
-        fix = (
-            "Write sagemaker://<conn_id>/<region>, local://, slurm://<conn_id>, ray://<conn_id> "
-            "or kubernetes://<conn_id>/<namespace>."
-        )
+        fix = "Write <back end>://<conn_id>, with /<region> if the back end has regions."
         raise InvalidJobError(Problem(argument, text, fix))
 
 
@@ -59,16 +60,11 @@ class Handle:
         match = re.fullmatch(_HANDLE, text.strip()) if isinstance(text, str) else None
         if match and (place := _place_of(match)):
             return cls(place, match["name"])
-        fix = (
-            "Give the task's job_handle XCom, which reads like "
-            "sagemaker://<conn_id>/<region>/<name> or local:///<name>."
-        )
+        fix = "Give the task's job_handle XCom, which reads like <back end>://<conn_id>/<region>/<name>."
         raise InvalidJobError(Problem(argument, job, fix))
 
 
 def _place_of(match: re.Match[str] | None) -> Place | None:
     if match is None:
         return None
-    if match["region"] and match["backend"] != "kubernetes" and not re.fullmatch(REGION, match["region"]):
-        return None
-    return Place(match["backend"], unquote(match["conn_id"]) or None, match["region"])
+    return Place(match["backend"], unquote(match["conn_id"]) or None, unquote(match["region"] or "") or None)

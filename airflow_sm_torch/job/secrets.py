@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from airflow_sm_torch.job.declaration import names_where
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import DEEPEST_NESTING, Arguments
+from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.runtime.secrets.credential_names import IsSensitive, is_secret
 from airflow_sm_torch.runtime.secrets.credentials import (
     SHORTEST_SECRET,
@@ -23,10 +25,8 @@ from airflow_sm_torch.runtime.secrets.masking import Masker
 __all__ = ["MASK", "IsSensitive", "Secrets", "is_secret", "masked_by_key", "secret_values"]
 
 MASK = "***"
-# References and regexes, whatever they are called.
-HOLD_NO_SECRET = ("secrets", "metric_definitions")
-# Their keys are the names of channels and files, and say nothing of the values.
-_KEYED_BY_NAME = ("inputs", "files")
+HOLD_NO_SECRET = names_where(JobSpec, lambda traits: traits.secrets_in == "nowhere")
+_KEYED_BY_NAME = names_where(JobSpec, lambda traits: traits.secrets_in == "values")
 
 
 def masked_by_key(value: Any, is_sensitive: IsSensitive) -> Any:
@@ -34,7 +34,8 @@ def masked_by_key(value: Any, is_sensitive: IsSensitive) -> Any:
     return replaced(value, ((found, MASK) for found in find(value, is_sensitive)))
 
 
-def _searched(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def searchable(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those parts of the arguments in which a secret may stand."""
     searched = {}
     for name, given in arguments.items():
         value = given.model_dump() if isinstance(given, Arguments) else given
@@ -60,7 +61,7 @@ class Secrets:
         cls, arguments: Mapping[str, Any], is_sensitive: IsSensitive, known: Iterable[str] = ()
     ) -> Secrets:
         """`known` are secret wherever they stand, such as a connection's password."""
-        searched = _searched(arguments)
+        searched = searchable(arguments)
         present = cls(is_sensitive).including(known).within(searched)
         return cls(is_sensitive).including([*secret_values(searched, is_sensitive), *present])
 
@@ -101,7 +102,9 @@ class Secrets:
 
     def hidden_in(self, problem: Problem) -> Problem:
         hide = self.without_values
-        return Problem(hide(problem.argument), self.mask(problem.value), hide(problem.fix))
+        return replace(
+            problem, argument=hide(problem.argument), value=self.mask(problem.value), fix=hide(problem.fix)
+        )
 
     @functools.cached_property
     def _masker(self) -> Masker:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeGuard
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from airflow_sm_torch.job.declaration import argument
 from airflow_sm_torch.job.fields import (
     CLOUDWATCH_NAME,
     Amount,
@@ -36,6 +37,8 @@ from airflow_sm_torch.job.owner import TAG_PREFIX
 
 DAY = 24 * 3600
 LOCAL_INSTANCE_TYPE = "local"
+# Given as an instance type, these mean this machine.
+LOCAL_INSTANCE_TYPES = (LOCAL_INSTANCE_TYPE, "local_gpu")
 # The user's price, for those who know only the job.
 PRICE_TAG = TAG_PREFIX + "price-per-hour"
 # Before the path of an input, or an entry point, that the nodes have already.
@@ -136,6 +139,15 @@ def channel_at(uri: str) -> dict[str, Any]:
     return {"DataSource": {"S3DataSource": {"S3Uri": uri}}}
 
 
+def model_channel(model_uri: object, name: str) -> dict[str, Any]:
+    channel = {
+        **channel_at(str(model_uri)),
+        "ContentType": "application/x-sagemaker-model",
+        "InputMode": "File",
+    }
+    return {name: channel} if model_uri else {}
+
+
 def _as_channel(value: object) -> object:
     if isinstance(value, str | os.PathLike):
         value = channel_at(os.fspath(value))
@@ -171,140 +183,273 @@ def location(channel: Channel) -> str | None:
 
 
 class JobSpec(Arguments):
-    entry_point: Word = Field(
+    entry_point: Word = argument(
         "",
-        description='A script in `source_dir`, `"-m package.module"`, or another program; '
+        'A script in `source_dir`, `"-m package.module"`, or another program; '
         "or `cluster://` and the path of one that the nodes have. Required, unless `launcher` is `image`.",
+        changes="work",
+        needs_runtime=True,
     )
-    launcher: _Launcher = Field("torchrun", description="[What starts it](runtime.md#launchers).")
-    arguments: Annotated[list[Text], in_order] = Field(
-        [], description="The script's arguments, one item each, unchanged."
+    launcher: _Launcher = argument(
+        "torchrun", "[What starts it](node.md#launchers).", changes="work", needs_runtime=False
     )
-    hyperparameters: dict[_HyperparameterName, Hyperparameter] = Field(
-        {}, description="Appended as `--key value`. A list or dict is one JSON argument; `None` is left out."
+    arguments: Annotated[list[Text], in_order] = argument(
+        [], "The script's arguments, one item each, unchanged.", changes="work", needs_runtime=False
     )
-    source_dir: Word | None = Field(
+    hyperparameters: dict[_HyperparameterName, Hyperparameter] = argument(
+        {},
+        "Appended as `--key value`. A list or dict is one JSON argument; `None` is left out.",
+        changes="work",
+        needs_runtime=False,
+    )
+    source_dir: Word | None = argument(
         None,
-        description="The code: a folder, absolute or relative to the DAG file (to the repository with "
+        "The code: a folder, absolute or relative to the DAG file (to the repository with "
         "`git_config`), or an S3 prefix or `.tar.gz`. Without it, `entry_point` travels alone; with another "
         "launcher than torchrun, it must be on the nodes.",
+        changes="work",
+        needs_runtime=True,
+        accepts="os.PathLike[str]",
     )
-    dependencies: Annotated[list[Word], one_or_many] = Field(
-        [], description="More folders or files, each placed in the bundle's root under its own name."
+    dependencies: Annotated[list[Word], one_or_many] = argument(
+        [],
+        "More folders or files, each placed in the bundle's root under its own name.",
+        changes="work",
+        needs_runtime=True,
     )
-    files: dict[Word, str] = Field(
-        {}, description="Path to text: [files to ship](bundle.md#files-given-as-text) that are on no disk."
-    )
-    git_config: GitConfig | None = Field(
-        None,
-        description="Take the code from git: `repo`, `branch`, `commit`, `username`, `password`, `token`.",
-    )
-    requirements: Annotated[list[_Requirement], one_or_many] | None = Field(
-        None,
-        description="What each node installs: a `.txt` file in place of the bundle's `requirements.txt`, or "
-        "a list of packages beside it. `[]` installs nothing.",
-    )
-    node_setup: Annotated[list[Text], one_or_many] = Field(
-        [], description="Shell commands that each node runs first. What they export, the script gets."
-    )
-    downloads: list[Download] = Field(
-        [], description="[Data that each node fetches](runtime.md#downloads) and puts at a path."
-    )
-    server: Server | None = Field(None, description="[A server](server.md) that lives as long as the job.")
-    image_uri: Word | None = Field(
-        None,
-        description="Any image with `python3` and [what the launcher needs](runtime.md#launchers). Not for "
-        "Ray; locally it needs `container_engine`.",
-    )
-    image_repo: Word | None = Field(
-        None, description="Ship the code [as an image](images.md), pushed to this repository."
-    )
-    instance_count: _NodeCount = Field(
-        1, description="The number of nodes, or `(min, max)` for [an elastic job](back-ends.md#elastic-jobs)."
-    )
-    max_restarts: Amount | None = Field(
-        None,
-        description="How often torchrun starts the ranks again after a failure. By default 0; if elastic, 3.",
-    )
-    processes_per_instance: Annotated[Count, at_most(_MOST_RANKS_ON_A_NODE)] | None = Field(
-        None, description="Ranks on each node. By default one per GPU or Neuron core, else 1."
-    )
-    inputs: Annotated[dict[ChannelName, Channel], BeforeValidator(_as_channels)] = Field(
+    files: dict[Word, str] = argument(
         {},
-        description="Channel name to S3 URI, local path, `cluster:///path`, Airflow asset or full channel. "
+        "Path to text: [files to ship](bundle.md#files-given-as-text) that are on no disk.",
+        changes="work",
+        needs_runtime=False,
+        secrets_in="values",
+        reaches_nodes=True,
+    )
+    git_config: GitConfig | None = argument(
+        None,
+        "Take the code from git: `repo`, `branch`, `commit`, `username`, `password`, `token`.",
+        changes="work",
+        needs_runtime=True,
+        accepts="Mapping[str, Any]",
+    )
+    requirements: Annotated[list[_Requirement], one_or_many] | None = argument(
+        None,
+        "What each node installs: a `.txt` file in place of the bundle's `requirements.txt`, or "
+        "a list of packages beside it. `[]` installs nothing.",
+        changes="work",
+        needs_runtime=True,
+    )
+    node_setup: Annotated[list[Text], one_or_many] = argument(
+        [],
+        "Shell commands that each node runs first. What they export, the script gets.",
+        changes="work",
+        needs_runtime=True,
+        reaches_nodes=True,
+    )
+    downloads: list[Download] = argument(
+        [],
+        "[Data that each node fetches](node.md#downloads) and puts at a path.",
+        changes="work",
+        needs_runtime=False,
+        reaches_nodes=True,
+    )
+    server: Server | None = argument(
+        None,
+        "[A server](servers.md) that lives as long as the job.",
+        changes="work",
+        needs_runtime=False,
+        reaches_nodes=True,
+        accepts="Mapping[str, Any]",
+    )
+    image_uri: Word | None = argument(
+        None,
+        "Any image with `python3` and [what the launcher needs](node.md#launchers). Not [every back "
+        "end](back-ends.md#what-each-supports) takes one; a local job needs `container_engine`.",
+        changes="work",
+        needs_runtime=False,
+    )
+    image_repo: Word | None = argument(
+        None,
+        "Ship the code [as an image](images.md), pushed to this repository.",
+        changes="nothing",
+        needs_runtime=True,
+    )
+    instance_count: _NodeCount = argument(
+        1,
+        "The number of nodes, or `(min, max)` for [an elastic job](back-ends.md#elastic-jobs).",
+        changes="result",
+        needs_runtime=False,
+        accepts="int | tuple[int, int]",
+    )
+    max_restarts: Amount | None = argument(
+        None,
+        "How often torchrun starts the ranks again after a failure. By default 0; if elastic, 3.",
+        changes="nothing",
+        needs_runtime=False,
+    )
+    processes_per_instance: Annotated[Count, at_most(_MOST_RANKS_ON_A_NODE)] | None = argument(
+        None,
+        "Ranks on each node. By default one per GPU or Neuron core, else 1.",
+        changes="result",
+        needs_runtime=False,
+    )
+    inputs: Annotated[dict[ChannelName, Channel], BeforeValidator(_as_channels)] = argument(
+        {},
+        "Channel name to S3 URI, local path, `cluster:///path`, Airflow asset or full channel. "
         "A lone value is `training`.",
+        changes="work",
+        needs_runtime=False,
+        secrets_in="values",
+        accepts="Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | Asset",
     )
-    environment: dict[VariableName, Text] = Field({}, description="Variables for the script.")
-    secrets: dict[VariableName, _SecretReference] = Field(
-        {}, description="Variables whose values each node reads [by reference](back-ends.md#secrets)."
+    environment: dict[VariableName, Text] = argument(
+        {}, "Variables for the script.", changes="work", needs_runtime=False
     )
-    macros: bool = Field(False, description="Expand [TorchX's macros](back-ends.md#macros) on each node.")
-    output_path: Word | None = Field(
+    secrets: dict[VariableName, _SecretReference] = argument(
+        {},
+        "Variables whose values each node reads [by reference](secrets.md#secrets-by-reference).",
+        changes="nothing",
+        needs_runtime=False,
+        secrets_in="nowhere",
+    )
+    macros: bool = argument(
+        False,
+        "Expand [TorchX's macros](node.md#macros) on each node.",
+        changes="work",
+        needs_runtime=True,
+    )
+    output_path: Word | None = argument(
         None,
-        description="Where the model and output go, under the job's name. The default is [the back "
+        "Where the model and output go, under the job's name. The default is [the back "
         "end's](back-ends.md#inputs-and-results).",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="os.PathLike[str]",
     )
-    metric_definitions: Annotated[dict[Word, MetricRegex], from_pairs("Name", "Regex")] = Field(
-        {}, description="Metric name to a regex whose first group is the value; or AWS's list of pairs."
+    metric_definitions: Annotated[dict[Word, MetricRegex], from_pairs("Name", "Regex")] = argument(
+        {},
+        "Metric name to a regex whose first group is the value; or AWS's list of pairs.",
+        changes="result",
+        needs_runtime=False,
+        secrets_in="nowhere",
+        accepts="Mapping[str, Any] | Sequence[Mapping[str, str]]",
     )
-    max_run: Annotated[AnyWholeSeconds, Field(ge=1), at_most(_LONGEST_RUN, " seconds")] = Field(
-        DAY, description="Seconds, or a `timedelta`, after which the engine stops the job."
+    max_run: Annotated[AnyWholeSeconds, Field(ge=1), at_most(_LONGEST_RUN, " seconds")] = argument(
+        DAY,
+        "Seconds, or a `timedelta`, after which the engine stops the job.",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="int | timedelta",
     )
-    tags: Annotated[dict[_TagKey, Text], from_pairs("Key", "Value")] = Field(
-        {}, description="A dict, or AWS's list of pairs."
+    tags: Annotated[dict[_TagKey, Text], from_pairs("Key", "Value")] = argument(
+        {},
+        "A dict, or AWS's list of pairs.",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="Mapping[str, Any] | Sequence[Mapping[str, str]]",
     )
-    base_job_name: Word | None = Field(
-        None, description="The start of the job's name. By default the DAG and task ids."
-    )
-    job_name: _JobName | None = Field(
-        None, description="The whole name. This task instance's later jobs get `-2`, `-3`."
-    )
-    deferrable: bool = Field(True, description="Wait in the triggerer, holding no worker slot.")
-    wait_for_completion: bool = Field(True, description="If false, submit the job and leave it running.")
-    poll_interval: Seconds | None = Field(
-        None, description="Seconds between looks at the job. By default 4; locally 1."
-    )
-    resume: Literal["auto", "always", "never"] = Field(
-        "auto",
-        description="Whether a new job takes over the checkpoints of this task instance's earlier job. "
-        "`auto`: if that job did not succeed, and code, arguments and inputs are the same.",
-    )
-    plan_only: bool = Field(False, description="Print and return the request, and change nothing.")
-    stream_logs: bool = Field(True, description="Copy the job's output into the task log.")
-    stop_on_kill: bool = Field(
-        True,
-        description="If false, the job outlives a Clear, Mark failed, Mark success or timeout, a cleared "
-        "task reattaches to it, and the reaper leaves it alone.",
-    )
-    stall_timeout: AnySeconds | None = Field(
-        None, description="Stop a job whose script has printed nothing for this many seconds."
-    )
-    capacity_timeout: AnyWholeSeconds = Field(
-        6 * 3600, description="How many seconds one try goes on asking for capacity or quota."
-    )
-    skip_if_unchanged: bool = Field(
-        False,
-        description="Skip the task if code, parameters and the inputs' content are those of its last "
-        "success.",
-    )
-    warm_start: bool = Field(
-        False,
-        description="Give the script this task's last accepted model as its `model` channel, unpacked: the "
-        "champion if a gate follows the task, else the last success.",
-    )
-    metrics_namespace: _Namespace | None = Field(
-        None, description="Publish the final metrics to CloudWatch under this namespace, on any back end."
-    )
-    metrics_labels: Annotated[dict[_CloudWatchName, _Label], from_pairs("Name", "Value")] = Field(
-        {}, description="Up to 30 dimensions for those metrics: a dict, or AWS's list of pairs."
-    )
-    price_per_hour: _Prices | None = Field(
+    base_job_name: Word | None = argument(
         None,
-        description="The on-demand price of one instance, or a dict of prices by instance type. By default "
-        "AWS's price list is asked; a local job has none.",
+        "The start of the job's name. By default the DAG and task ids.",
+        changes="nothing",
+        needs_runtime=False,
     )
-    max_cost: Money | None = Field(
-        None, description="The budget for one job's instances. It lowers `max_run` to the time that it buys."
+    job_name: _JobName | None = argument(
+        None,
+        "The whole name. This task instance's later jobs get `-2`, `-3`.",
+        changes="nothing",
+        needs_runtime=False,
+    )
+    deferrable: bool = argument(
+        True,
+        "Wait in the triggerer, holding no worker slot. The default follows `[operators] "
+        "default_deferrable` if you have [set that yourself](settings.md#airflows-own-settings).",
+        changes="nothing",
+        needs_runtime=False,
+    )
+    wait_for_completion: bool = argument(
+        True, "If false, submit the job and leave it running.", changes="nothing", needs_runtime=False
+    )
+    poll_interval: Seconds | None = argument(
+        None,
+        "Seconds between looks at the job. By default 4; locally 1.",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="float | timedelta",
+    )
+    resume: Literal["auto", "always", "never"] = argument(
+        "auto",
+        "Whether a new job takes over the checkpoints of this task instance's earlier job. "
+        "`auto`: if that job did not succeed, and code, arguments and inputs are the same.",
+        changes="nothing",
+        needs_runtime=False,
+    )
+    plan_only: bool = argument(
+        False, "Print and return the request, and change nothing.", changes="nothing", needs_runtime=False
+    )
+    stream_logs: bool = argument(
+        True, "Copy the job's output into the task log.", changes="nothing", needs_runtime=False
+    )
+    stop_on_kill: bool = argument(
+        True,
+        "If false, the job outlives a Clear, Mark failed, Mark success or timeout, a cleared "
+        "task reattaches to it, and the reaper leaves it alone.",
+        changes="nothing",
+        needs_runtime=False,
+    )
+    stall_timeout: AnySeconds | None = argument(
+        None,
+        "Stop a job whose script has printed nothing for this many seconds.",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="float | timedelta",
+    )
+    capacity_timeout: AnyWholeSeconds = argument(
+        6 * 3600,
+        "How many seconds one try goes on asking for capacity or quota.",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="int | timedelta",
+    )
+    skip_if_unchanged: bool = argument(
+        False,
+        "Skip the task if code, parameters and the inputs' content are those of its last success.",
+        changes="nothing",
+        needs_runtime=False,
+    )
+    warm_start: bool = argument(
+        False,
+        "Give the script this task's last accepted model as its `model` channel, unpacked: the "
+        "champion if a gate follows the task, else the last success.",
+        changes="nothing",
+        needs_runtime=True,
+    )
+    metrics_namespace: _Namespace | None = argument(
+        None,
+        "Publish the final metrics to CloudWatch under this namespace, on any back end.",
+        changes="nothing",
+        needs_runtime=False,
+    )
+    metrics_labels: Annotated[dict[_CloudWatchName, _Label], from_pairs("Name", "Value")] = argument(
+        {},
+        "Up to 30 dimensions for those metrics: a dict, or AWS's list of pairs.",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="Mapping[str, Any] | Sequence[Mapping[str, str]]",
+    )
+    price_per_hour: _Prices | None = argument(
+        None,
+        "The on-demand price of one instance, or a dict of prices by instance type. By default "
+        "AWS's price list is asked; a local job has none.",
+        changes="nothing",
+        needs_runtime=False,
+        accepts="float | Mapping[str, float]",
+    )
+    max_cost: Money | None = argument(
+        None,
+        "The budget for one job's instances. It lowers `max_run` to the time that it buys.",
+        changes="nothing",
+        needs_runtime=False,
     )
 
     @property

@@ -13,7 +13,7 @@ from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.wording import duration
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.record import RecordStore
-from airflow_sm_torch.lifecycle.steps import Pause
+from airflow_sm_torch.lifecycle.steps import Pause, Resubmit
 
 _FIRST_OUTAGE_PAUSE = 2
 _LONGEST_OUTAGE_PAUSE = 60
@@ -68,8 +68,7 @@ class RetryPolicy:
         if waiting.outages:
             self.records.save(waiting.model_copy(update={"outage_since": None, "outages": 0}))
 
-    def after_refusal(self, refusal: JobFailedError) -> Pause:
-        """No pause while there is another kind of machine to ask for."""
+    def after_refusal(self, refusal: JobFailedError) -> Pause | Resubmit:
         waiting = self.records.waiting()
         waiting.refused_since = waiting.refused_since or time.time()
         waiting.refusals += 1
@@ -78,7 +77,7 @@ class RetryPolicy:
         rounds, choice = divmod(waiting.refusals, self.machine_choices)
         if choice:
             self.log.info("Falling back to the next instance type.")
-            return Pause(0)
+            return Resubmit()
         left = waiting.refused_since + self.capacity_timeout - time.time()
         if left <= 0:
             limit = f"Gave up after asking for {duration(self.capacity_timeout)} (capacity_timeout)."

@@ -31,9 +31,15 @@ class Pause:
 
 
 @dataclass(frozen=True)
+class Resubmit:
+    """Call `advance` at once: there is another kind of machine to ask for."""
+
+
+@dataclass(frozen=True)
 class Done:
     handle: Handle
     status: JobStatus
 
 
-Step = Watch | AwaitRelease | Pause | Done
+Wait = Watch | AwaitRelease | Pause
+Step = Wait | Resubmit | Done

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
+from airflow_sm_torch.compat.deferrable import default_deferrable
 from airflow_sm_torch.operators.common.deferral import defer
 from airflow_sm_torch.operators.exceptions import for_airflow
 
@@ -22,7 +23,7 @@ class TorchJobCancelOperator(BaseOperator):
     """Stops a job, ours or not, and waits for its release. A job that has ended is fine.
 
     :param job: A handle, or the result of a training task.
-    :param deferrable: Wait in the triggerer.
+    :param deferrable: Wait in the triggerer. The default is that of the training operators.
     :param poll_interval: Seconds between looks at the job.
     :param verify: As for `SageMakerTorchOperator`.
     :param botocore_config: As for `SageMakerTorchOperator`.
@@ -34,7 +35,7 @@ class TorchJobCancelOperator(BaseOperator):
         self,
         *,
         job: object,
-        deferrable: bool = True,
+        deferrable: bool | None = None,
         poll_interval: float | timedelta | None = None,
         verify: bool | str | None = None,
         botocore_config: dict[str, Any] | None = None,
@@ -42,7 +43,7 @@ class TorchJobCancelOperator(BaseOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.job = job
-        self.deferrable = deferrable
+        self.deferrable = default_deferrable() if deferrable is None else deferrable
         self.poll_interval = poll_interval
         self.verify = verify
         self.botocore_config = botocore_config

@@ -7,8 +7,10 @@ from datetime import timedelta
 from typing import Any
 
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.operators.arguments.signature import Given
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
-from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, Given, TorchJobOperator
+from airflow_sm_torch.operators.torch_job import TorchJobOperator
+from airflow_sm_torch.operators.training.base import COMMON_ARGUMENTS
 
 _OPTIONS = ("chart", "chart_version", "values", "namespace", "helm_timeout")
 # The common arguments that are about the job's life. The chart says what runs, and where.
@@ -47,10 +49,10 @@ class TorchHelmChartOperator(TorchJobOperator):
         if stray := [name for name in _REFUSED if name in kwargs and name not in defaults]:
             fix = "The chart says what runs. Remove it, and use the chart's values."
             raise RefusedArgumentsError(*(Problem(name, NO_VALUE, fix) for name in stray))
-        # Given outright, or a DAG's default_args would fill them. A module needs no code beside it.
+        # Given outright, or a DAG's default_args would fill them. The chart starts its own programs.
         ours = {
             "backend": "kubernetes",
-            "entry_point": "-m chart",
+            "launcher": "image",
             "options": {name: given[name] for name in _OPTIONS},
         }
         super().__init__(**{**kwargs, **dict.fromkeys(_REFUSED), **ours})

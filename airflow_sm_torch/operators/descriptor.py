@@ -11,16 +11,17 @@ from typing import Any
 
 from airflow.sdk import DAG
 
-from airflow_sm_torch.backends.registry import BACKENDS, options_model
-from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES
+from airflow_sm_torch.backends.registry import option_names
 from airflow_sm_torch.importers.anubis import import_descriptor
 from airflow_sm_torch.importers.imported import Imported, refusal
 from airflow_sm_torch.importers.precedence import CallerValues, override_descriptor
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPES
 from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.operators.arguments.literals import as_literals
 from airflow_sm_torch.operators.arguments.parse_time import unknown_keywords
-from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, TorchJobOperator
+from airflow_sm_torch.operators.torch_job import TorchJobOperator
+from airflow_sm_torch.operators.training.base import COMMON_ARGUMENTS
 from airflow_sm_torch.workspace.sources import resolved
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def dag_from_descriptor(
     dag_file = Path(inspect.stack(0)[1].filename).absolute()
     path = resolved(os.fspath(path), dag_file.parent)
     for_dag = _taken(keywords, _dag_keywords(keywords))
-    flat_options = _taken(keywords, _option_names())
+    flat_options = _taken(keywords, option_names())
     if problems := list(_problems(keywords, options)):
         raise refusal(path, problems)
     options = {**(options or {}), **flat_options}
@@ -76,7 +77,7 @@ def dag_from_descriptor(
 
 def _problems(keywords: Mapping[str, Any], options: object) -> Iterator[Problem]:
     for problem in unknown_keywords(TorchJobOperator, keywords):
-        known = {*COMMON_ARGUMENTS, "conn_id", *_dag_keywords(keywords), *_option_names()}
+        known = {*COMMON_ARGUMENTS, "conn_id", *_dag_keywords(keywords), *option_names()}
         yield unknown_argument(problem.argument, known)
     if not isinstance(options, Mapping | None):
         yield Problem("options", NO_VALUE, "Give a dict.")
@@ -91,10 +92,6 @@ def _taken(keywords: dict[str, Any], names: set[str]) -> dict[str, Any]:
 def _dag_keywords(keywords: Mapping[str, Any]) -> set[str]:
     names = set(inspect.signature(DAG).parameters)
     return names - {"tags"} if isinstance(keywords.get("tags"), Mapping) else names
-
-
-def _option_names() -> set[str]:
-    return {name for backend in BACKENDS for name in options_model(backend).model_fields}
 
 
 def _arguments(imported: Imported, keywords: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator
-
 from airflow_sm_torch.operators.arguments.checks import checked, refuse_literals
+from airflow_sm_torch.operators.models.base import GateOperatorBase
 from airflow_sm_torch.registry.arguments import GateArguments, RegistryArguments
 
 if TYPE_CHECKING:
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from airflow_sm_torch.registry.model_registry import Registry
 
 
-class TorchModelGateOperator(BaseOperator):
+class TorchModelGateOperator(GateOperatorBase):
     """Registers a model, and promotes it if it is within its bounds and no worse than the champion.
 
     :param candidate: The result of a training task or of `TorchBestTrialOperator`, or any dict with
@@ -83,7 +82,6 @@ class TorchModelGateOperator(BaseOperator):
         return GateDecision(self, context).decide()
 
     def registry_for(self, context: Context, job_place: Place) -> Registry:
-        """The registry that this gate will use for a job in `job_place`, for a task upstream to call."""
         from airflow.sdk.definitions.param import process_params
 
         from airflow_sm_torch.operators.models.gate_decision import registry_at

@@ -17,13 +17,17 @@ from airflow_sm_torch.importers.precedence import (
 )
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.spec import JobSpec
-from airflow_sm_torch.operators.arguments.checks import refuse_literals
+from airflow_sm_torch.operators.arguments.checks import literal_problems
+from airflow_sm_torch.operators.arguments.signature import Given
 from airflow_sm_torch.operators.exceptions import without_retry
-from airflow_sm_torch.operators.torch_job import COMMON_ARGUMENTS, Given, TorchJobOperator
+from airflow_sm_torch.operators.torch_job import TorchJobOperator
+from airflow_sm_torch.operators.training.base import COMMON_ARGUMENTS
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+    from typing_extensions import Unpack
 
+    from airflow_sm_torch.operators.arguments.keywords import RecipeKeywords
     from airflow_sm_torch.operators.training.runner import AttemptRunner
 
 _FILES = ("recipe", "collection", "config", "cluster_config")
@@ -34,7 +38,7 @@ _DEFAULTS = {
 
 
 class HyperPodRecipeOperator(TorchJobOperator):
-    """Runs a recipe on SageMaker, Slurm or Kubernetes. docs/recipes.md says what becomes of each key.
+    """Runs a recipe on SageMaker, Slurm or Kubernetes.
 
     Takes `conn_id`, `options` and the common arguments of `TorchJobOperator`, and SageMaker's options as
     keywords. They win over the files. Relative paths start at the DAG file.
@@ -67,15 +71,14 @@ class HyperPodRecipeOperator(TorchJobOperator):
         instance_type: Given[Sequence[str]] | None = None,
         aws_conn_id: Given[str] | None = "aws_default",
         region_name: Given[str] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[RecipeKeywords],
     ) -> None:
-        flat = {name: kwargs.pop(name) for name in SageMakerOptions.model_fields if name in kwargs}
-        common = {name: kwargs[name] for name in COMMON_ARGUMENTS if name in kwargs and name != "inputs"}
-        refuse_literals(type(self), JobSpec, common, kwargs)
-        # What goes with what is known only once the recipe is read, as if the back end were a template.
-        super().__init__(backend="{{ recipe }}", **kwargs)
-        self._stated = frozenset(common)
-        self.backend = backend  # type: ignore[assignment]
+        others: dict[str, Any] = dict(kwargs)
+        flat = {name: others.pop(name) for name in SageMakerOptions.model_fields if name in others}
+        super().__init__(backend=backend, **others)
+        self._stated = frozenset(others.keys() & COMMON_ARGUMENTS) - {"inputs"}
+        # If it is None, the recipe chooses.
+        self.backend = backend
         self.recipe = recipe
         self.overrides = overrides
         self.collection = collection
@@ -86,6 +89,10 @@ class HyperPodRecipeOperator(TorchJobOperator):
         self.aws_conn_id = aws_conn_id
         self.region_name = region_name
         self.sagemaker_options = flat
+
+    def _literal_problems(self, backend: object, common: Mapping[str, Any], options: object) -> list[Problem]:
+        """Only of each argument alone: what goes with what is known once the recipe is read."""
+        return literal_problems(JobSpec, {name: value for name, value in common.items() if name != "inputs"})
 
     def backend_name(self) -> str:
         return str(self._imported()["backend"])

@@ -3,33 +3,17 @@
 from __future__ import annotations
 
 from typing import Any
-from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
 
-from airflow_sm_torch.hooks import config
-from airflow_sm_torch.provider_info import PAGE_PREFIX, SECTION
-
-MAP_INDEX_PLACEHOLDER = "{MAP_INDEX}"
-TAB_ROUTE = "training-job"
-# By name, so that loading the plugin imports no operator.
-OWNERS_OF_JOBS = (
-    "TorchJobOperator",
-    "SageMakerTorchOperator",
-    "HyperPodRecipeOperator",
-    "TorchHelmChartOperator",
-    "@task.torch",
+from airflow_sm_torch.plugin.routes import (
+    MAP_INDEX_PLACEHOLDER,
+    OWNERS_OF_JOBS,
+    TAB_ROUTE,
+    USERS_OF_JOBS,
+    page_root,
 )
-_USERS_OF_JOBS = ("TorchJobSensor", "SageMakerTorchSensor", "TorchJobCancelOperator")
-
-
-def airflow_root() -> str:
-    """The URL prefix. With no host in it, the pages work under every name that reaches Airflow."""
-    return urlsplit(config.base_url()).path
-
-
-def page_root() -> str:
-    return airflow_root() + PAGE_PREFIX
+from airflow_sm_torch.provider_info import PAGE_PREFIX, SECTION
 
 
 class _LazyApp:
@@ -51,7 +35,7 @@ _TAB = {
     ),
     "icon": f"{page_root()}/static/icon.svg",
     # Airflow 3.3 ignores this, and gives every task the tab.
-    "applies_to": {"operator_name": [*OWNERS_OF_JOBS, *_USERS_OF_JOBS]},
+    "applies_to": {"operator_name": [*OWNERS_OF_JOBS, *USERS_OF_JOBS]},
 }
 _OVERVIEW = {
     "name": "Training",

@@ -17,7 +17,7 @@ from airflow_sm_torch.plugin import engines
 from airflow_sm_torch.plugin.curves import MOST_METRICS
 from airflow_sm_torch.plugin.job_search import handle_in, is_named_for
 from airflow_sm_torch.plugin.rendering import job_url, tab_url
-from airflow_sm_torch.plugin.verdicts import MOST_REGISTRIES, GateVerdict, verdicts
+from airflow_sm_torch.plugin.verdicts import MOST_REGISTRIES, ShownDecision, verdicts
 from airflow_sm_torch.registry.rule import measured
 
 MOST_RUNS = 60
@@ -32,10 +32,10 @@ class _Row:
     metrics: dict[str, float | None]
     job: Handle | None
     result: RunResult | None = None
-    verdicts: list[GateVerdict] = field(default_factory=list)
+    verdicts: list[ShownDecision] = field(default_factory=list)
 
     @property
-    def verdict(self) -> GateVerdict | None:
+    def verdict(self) -> ShownDecision | None:
         """Of several registries', or of several under changed rules, the one that counts."""
         return max(
             self.verdicts,
@@ -77,7 +77,7 @@ def across_runs(task: Owner) -> dict[str, Any]:
     }
 
 
-def _rows(task: Owner, known: list[GateVerdict]) -> list[_Row]:
+def _rows(task: Owner, known: list[ShownDecision]) -> list[_Row]:
     """Oldest first. Nothing of a version is used unless this DAG registered it, or this task trained it."""
     trained = [(verdict, _run_that_trained(task, verdict)) for verdict in known]
     champions = (run_id or verdict.version.run_id for verdict, run_id in trained if verdict.is_champion)
@@ -99,7 +99,7 @@ def _rows(task: Owner, known: list[GateVerdict]) -> list[_Row]:
     return sorted(rows, key=lambda row: (row.date, row.run_id, row.result is not None))
 
 
-def _run_that_trained(task: Owner, verdict: GateVerdict) -> str | None:
+def _run_that_trained(task: Owner, verdict: ShownDecision) -> str | None:
     """The run in which this task submitted the version's job, as far as that can be told cheaply."""
     version, job = verdict.version, handle_in(verdict.version.job_handle)
     if job is None:
@@ -114,7 +114,7 @@ def _run_that_trained(task: Owner, verdict: GateVerdict) -> str | None:
     return None
 
 
-def _is_of(verdict: GateVerdict, row: _Row) -> bool:
+def _is_of(verdict: ShownDecision, row: _Row) -> bool:
     version, result = verdict.version, row.result
     if job := handle_in(version.job_handle):
         same = job == row.job

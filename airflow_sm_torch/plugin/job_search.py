@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from airflow_sm_torch.backends.registry import options_models, parse_handle, plugin_of
 from airflow_sm_torch.hooks import config, database
 from airflow_sm_torch.hooks.database import TaskTraces
 from airflow_sm_torch.hooks.registry import hook_class
@@ -15,7 +16,9 @@ from airflow_sm_torch.job.handle import JOB_NAME, Handle, Place
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.lifecycle.discovery import FoundJob, find
-from airflow_sm_torch.plugin import OWNERS_OF_JOBS, engines
+from airflow_sm_torch.plugin import engines
+from airflow_sm_torch.plugin.routes import OWNERS_OF_JOBS
+from airflow_sm_torch.provider_info import DEFAULT_BACKEND
 
 _OTHER_RUNS = 10
 _SEARCH_SECONDS = 10
@@ -30,7 +33,7 @@ class JobSearch(NamedTuple):
 
 def handle_in(stored: object) -> Handle | None:
     try:
-        return Handle.parse(stored)
+        return parse_handle(stored)
     except InvalidJobError:
         return None
 
@@ -68,11 +71,16 @@ def _places(traces: TaskTraces, others: list[Handle]) -> list[Place]:
     """Where the task's arguments point, where its other jobs ran, where the reaper looks, and here."""
     places = [job.place for job in others]
     given = {name: value for name, value in traces.arguments.items() if isinstance(value, str)}
-    if backend := given.get("backend") or ("aws_conn_id" in given and "sagemaker"):
+    # A back end's own operator has no argument `backend`.
+    by_operator = (
+        name for name, _ in options_models() if plugin_of(name).conn_id_argument in given.keys() - {"conn_id"}
+    )
+    if backend := given.get("backend") or next(by_operator, None):
         with suppress(InvalidJobError):
-            conn_id = given.get("conn_id") or given.get("aws_conn_id") or hook_class(backend).default_conn_id
+            conn_id = given.get("conn_id") or given.get(plugin_of(backend).conn_id_argument)
+            conn_id = conn_id or hook_class(backend).default_conn_id
             places.insert(0, Place(backend, conn_id, given.get("region_name")))
-    return list(dict.fromkeys([*places, *config.places(None), Place("local")]))
+    return list(dict.fromkeys([*places, *config.places(None), Place(DEFAULT_BACKEND)]))
 
 
 def _series(task: Owner, traces: TaskTraces, others: list[Handle]) -> Iterator[NameSeries]:

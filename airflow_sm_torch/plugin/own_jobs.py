@@ -15,7 +15,8 @@ from airflow_sm_torch.job.handle import JOB_NAME, Handle
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.lifecycle.discovery import FoundJob
-from airflow_sm_torch.plugin import MAP_INDEX_PLACEHOLDER, engines, job_search
+from airflow_sm_torch.plugin import engines, job_search
+from airflow_sm_torch.plugin.routes import MAP_INDEX_PLACEHOLDER
 
 MOST_EARLIER_JOBS = 10
 

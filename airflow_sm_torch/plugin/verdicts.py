@@ -19,7 +19,7 @@ _FRESH_SECONDS = 10
 _VERSIONS_SECONDS = 300
 
 
-class GateVerdict(NamedTuple):
+class ShownDecision(NamedTuple):
     model: str
     version: ModelVersion
     is_champion: bool
@@ -32,7 +32,7 @@ class _Reader:
         self._versions: list[ModelVersion] = []
         self._due = 0.0
 
-    def read(self) -> list[GateVerdict]:
+    def read(self) -> list[ShownDecision]:
         registry = _registry(self._address)
         champion, newest = ends = registry.champion(), registry.versions(1)
         if ends != self._ends or time.monotonic() > self._due:
@@ -40,10 +40,10 @@ class _Reader:
             self._ends, self._due = ends, time.monotonic() + _VERSIONS_SECONDS
         by_number = {each.version: each for each in (*self._versions, *newest, champion) if each}
         model = self._address.rpartition("/")[2]
-        return [GateVerdict(model, each, each is champion) for _, each in sorted(by_number.items())]
+        return [ShownDecision(model, each, each is champion) for _, each in sorted(by_number.items())]
 
 
-def verdicts(dag_id: str) -> tuple[list[GateVerdict], bool]:
+def verdicts(dag_id: str) -> tuple[list[ShownDecision], bool]:
     """With whether a registry gave no answer. An XCom can name anyone's, so its error is not told."""
     pushed = database.latest_xcoms(dag_id, "model_registry", _MOST_VERSIONS)
     addresses = dict.fromkeys(address for address in pushed if isinstance(address, str))
@@ -52,7 +52,7 @@ def verdicts(dag_id: str) -> tuple[list[GateVerdict], bool]:
 
 
 @engines.shared(256, _FRESH_SECONDS)
-def _read(address: str) -> list[GateVerdict] | None:
+def _read(address: str) -> list[ShownDecision] | None:
     """A failure is kept too: a registry in trouble wants few calls."""
     try:
         return _reader(address).read()

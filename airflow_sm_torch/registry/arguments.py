@@ -6,23 +6,24 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from airflow_sm_torch.backends.registry import parse_place
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.fields import Arguments, Count, Word, either, matching
-from airflow_sm_torch.job.handle import JOB_NAME, Place
+from airflow_sm_torch.job.handle import JOB_NAME
 from airflow_sm_torch.registry.rule import Direction, MetricName, Metrics, PromotionRule
-
-
-def keeps_models(place: Place) -> bool:
-    return place == Place("local") or place.backend == "sagemaker"
+from airflow_sm_torch.registry.stores import (
+    PLACES,
+    keeps_models,
+)
 
 
 def _registry(text: str) -> str:
     try:
-        if keeps_models(Place.parse(text)):
+        if keeps_models(parse_place(text)):
             return text
     except InvalidJobError:
         pass
-    raise ValueError("Write local:// or sagemaker://<conn_id>/<region>.")
+    raise ValueError(f"Write {PLACES}.")
 
 
 class RegistryArguments(Arguments):

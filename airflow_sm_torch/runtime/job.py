@@ -82,6 +82,8 @@ class NodeJob(NamedTuple):
     macro_variables: list[str] | None
     # None leaves it to the instance type.
     efa: bool | None
+    # Whether all nodes see job.json's own folder. Their machines may then have other users, who can read it.
+    shares_job_folder: bool
 
     @property
     def regroups(self) -> bool:
@@ -129,6 +131,7 @@ def load_job(path: Path) -> NodeJob:
             secret_arguments=fields.get("secret_arguments", []),
             channels=fields.get("channels", []),
             unpack_channels=fields.get("unpack_channels", []),
+            shares_job_folder=fields.get("shares_job_folder", False),
             scratch_dir=fields.get("scratch_dir", "."),
             metric_definitions=fields.get("metric_definitions", {}),
             code=fields["code"],

@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+from airflow_sm_torch.backends.registry import check_connection_settings, parse_handle
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_class
 from airflow_sm_torch.hooks.tasks import task_state
@@ -38,9 +39,8 @@ class TorchJobTrigger(BaseTrigger):
     :param stall_timeout: Fire once the script has printed nothing for this many seconds.
     :param stopping: A stop has been asked for, so the wait is bounded by `[sm_torch] release_timeout`.
     :param find_cause: Read the cause of a failure from the job's last lines.
-    :param verify: As for `SageMakerTorchOperator`.
-    :param botocore_config: As for `SageMakerTorchOperator`.
-    :param aws_conn_id: For a cluster's job that keeps its checkpoints in S3.
+    :param connection_settings: What the back end's hook is built with, such as `verify`, `botocore_config`
+        and `aws_conn_id`. They are stored with the trigger, so they must hold no secret.
     """
 
     def __init__(
@@ -54,12 +54,10 @@ class TorchJobTrigger(BaseTrigger):
         stall_timeout: float | None = None,
         stopping: bool = False,
         find_cause: bool = True,
-        verify: bool | str | None = None,
-        botocore_config: dict[str, Any] | None = None,
-        aws_conn_id: str | None = None,
+        **connection_settings: Any,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._job = Handle.parse(handle, "handle")
+        self._job = parse_handle(handle, "handle")
         self.handle = str(self._job)
         self.poll_interval = poll_interval
         self.stream_logs = stream_logs
@@ -70,17 +68,15 @@ class TorchJobTrigger(BaseTrigger):
         self.stall_timeout = stall_timeout
         self.stopping = stopping
         self.find_cause = find_cause
-        self.verify = verify
-        self.botocore_config = botocore_config
-        self.aws_conn_id = aws_conn_id
+        check_connection_settings(self._job.place.backend, connection_settings)
+        self.connection_settings = connection_settings
         # Set by whoever runs this trigger itself.
         self.bookmark: Bookmark | None = None
         self.reporting_to: Log | None = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return "airflow_sm_torch.triggers.torch_job.TorchJobTrigger", {
-            name: getattr(self, name) for name in _FIELDS
-        }
+        own = {name: getattr(self, name) for name in _FIELDS}
+        return "airflow_sm_torch.triggers.torch_job.TorchJobTrigger", {**own, **self.connection_settings}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         started = time.monotonic()
@@ -113,8 +109,8 @@ class TorchJobTrigger(BaseTrigger):
         await self._watcher().stop(self._job.name, stop)
 
     def _watcher(self) -> Watcher:
-        names = ("verify", "botocore_config", "aws_conn_id")
-        return watcher_at(self._job.place, {name: getattr(self, name) for name in names})
+        settings = {name: value for name, value in self.connection_settings.items() if value is not None}
+        return watcher_at(self._job.place, settings)
 
     def _bookmark(self) -> Bookmark | None:
         task = self.task_instance
@@ -123,4 +119,4 @@ class TorchJobTrigger(BaseTrigger):
         )
 
 
-_FIELDS = tuple(inspect.signature(TorchJobTrigger).parameters)
+_FIELDS = [name for name in inspect.signature(TorchJobTrigger).parameters if name != "connection_settings"]

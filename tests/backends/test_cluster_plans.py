@@ -15,6 +15,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from airflow_sm_torch import RayTorchHook, TorchJobOperator
+from airflow_sm_torch.backends.registry import parse_place
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.runtime.setup.cluster import expand_hosts
@@ -334,7 +335,7 @@ def test_handles_name_a_namespace_or_an_address():
     handle = Place("ray", "http://head:8265").job("fit-1")
     assert Handle.parse(str(handle)) == handle
     with pytest.raises(InvalidJobError):
-        Place.parse("sagemaker://aws_default/oregon")
+        parse_place("sagemaker://aws_default/oregon")
 
 
 def test_hosts_keep_the_engines_order():

@@ -11,7 +11,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.log import mask_secret
 
-from airflow_sm_torch.backends.registry import BACKENDS, options_model
+from airflow_sm_torch.backends.registry import option_names
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import JobSpec
 from tests.backends.test_cluster_plans import NEEDED, SHARDS, plan  # noqa: F401
@@ -110,7 +110,7 @@ def test_each_argument_counts_as_work_or_the_manual_lists_it(work, sagemaker, tm
     exceptions = (
         MANUAL.read_text(encoding="utf-8").partition("These arguments do not count")[2].partition("\n#")[0]
     )
-    every = {*JobSpec.model_fields, *(name for each in BACKENDS for name in options_model(each).model_fields)}
+    every = {*JobSpec.model_fields, *option_names()}
     listed = {name for name in re.findall(r"(?m)^\|.*", exceptions) for name in re.findall(r"`(\w+)`", name)}
     assert listed == every - changes.keys()
 

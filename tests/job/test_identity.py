@@ -7,6 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from airflow_sm_torch.backends.registry import parse_handle
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.names import NameSeries
@@ -37,7 +38,7 @@ def test_handles_read_as_documented():
 @pytest.mark.parametrize("text", ["", "a-1", "local://", "local:///../a", "local:///a/b", None, {"state": 1}])
 def test_what_is_no_handle_is_refused(text):
     with pytest.raises(InvalidJobError, match="Give the task's job_handle XCom"):
-        Handle.parse(text)
+        parse_handle(text)
 
 
 @seeded

@@ -1,7 +1,8 @@
 import airflow_sm_torch
 from airflow_sm_torch import TorchJobCancelOperator, TorchJobOperator, TorchJobSensor
 from airflow_sm_torch.decorators.operator import TorchFunctionOperator
-from airflow_sm_torch.plugin import TAB_ROUTE, SmTorchPlugin
+from airflow_sm_torch.plugin import SmTorchPlugin
+from airflow_sm_torch.plugin.routes import TAB_ROUTE
 
 
 def test_every_operator_that_owns_or_follows_a_job_has_the_tab():

@@ -131,6 +131,7 @@ class Cluster:
             "v": 1,
             "job_name": "demo-1",
             "job_id": "local:///demo-1",
+            "shares_job_folder": True,
             "entry_point": "train.py",
             "code": str(self.source),
             "checkpoint_dir": "checkpoints",

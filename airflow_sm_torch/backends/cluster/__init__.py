@@ -1,1 +1,1 @@
-"""What Slurm, Ray and Kubernetes share: engines that start a command on machines of the user's own."""
+"""What the back ends of clusters share: their engines start a command on machines of the user's own."""

@@ -18,7 +18,6 @@ from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import Arguments, Word
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import is_s3
-from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.validation import validate
 from airflow_sm_torch.runtime.reporting import messages
 
@@ -71,13 +70,11 @@ class ClusterBackend(Backend[Options]):
 
     def stage(self, job: Job[Options], plan: Plan) -> list[str]:
         s3.check_reads(self._aws, job.spec)
-        return self._upload(job, plan)
+        return self.upload(job, plan)
 
     @abstractmethod
-    def _upload(self, job: Job[Options], plan: Plan) -> list[str]: ...
-
-    def tags(self, status: JobStatus) -> dict[str, str]:
-        return dict((self.describe(status.name).tags if status.tags is None else status.tags) or {})
+    def upload(self, job: Job[Options], plan: Plan) -> list[str]:
+        """As `stage`, once the job's inputs in S3 are known to be there."""
 
     def newest_checkpoint(self, uri: str) -> str | None:
         return s3.newest_file(self._aws, uri) if is_s3(uri) else super().newest_checkpoint(uri)

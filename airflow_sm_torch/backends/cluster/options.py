@@ -1,11 +1,10 @@
 """The settings that every cluster takes."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Annotated
 
 from airflow_sm_torch.backends.options import EngineOptions
+from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
 from airflow_sm_torch.job.fields import (
     LARGEST_NUMBER,
@@ -30,28 +29,37 @@ _ACCELERATED = ("g", "p", "inf", "trn")
 
 
 class ClusterOptions(EngineOptions):
+    reads_cluster_paths = True
+
     instance_type: (
         Annotated[str, matching(r"(ml\.)?[a-z0-9-]+\.[a-z0-9-]+", 'Give a type such as "p5.48xlarge".')]
         | None
-    ) = Field(
+    ) = option(
         None,
-        description="An AWS instance type, whose GPUs, Neuron devices and EFA interfaces each node gets.",
+        "An AWS instance type, whose GPUs, Neuron devices and EFA interfaces each node gets.",
+        changes="nothing",
     )
-    gpus: Amount | None = Field(None, description="For each node. By default the instance type's, else none.")
-    efa: Amount | None = Field(
-        None, description="EFA interfaces of each node. By default the instance type's."
+    gpus: Amount | None = option(
+        None, "For each node. By default the instance type's, else none.", changes="nothing"
     )
-    cpus: Count | None = Field(None, description="For each node.")
-    memory_gib: Gibibytes | None = Field(None, description="For each node.")
-    python: Word | None = Field(
-        None, description="The nodes' interpreter that has torch. By default `python3`; on Ray, Ray's own."
+    efa: Amount | None = option(
+        None, "EFA interfaces of each node. By default the instance type's.", changes="nothing"
     )
-    checkpoint_dir: Location | None = Field(
-        None, description="Where checkpoints go. By default under `output_path`."
-    )
-    aws_conn_id: Word | None = Field(
+    cpus: Count | None = option(None, "For each node.", changes="nothing")
+    memory_gib: Gibibytes | None = option(None, "For each node.", changes="nothing")
+    python: Word | None = option(
         None,
-        description="For Airflow's calls to S3 and CloudWatch, not the nodes'. By default `aws_default`.",
+        "The nodes' interpreter that has torch. By default the engine's own if it has one, else `python3`.",
+        changes="work",
+    )
+    checkpoint_dir: Location | None = option(
+        None, "Where checkpoints go. By default under `output_path`.", changes="nothing"
+    )
+    aws_conn_id: Word | None = option(
+        None,
+        "For Airflow's calls to S3 and CloudWatch, not the nodes'. By default `aws_default`.",
+        changes="nothing",
+        is_connection_setting=True,
     )
 
     @property
@@ -63,14 +71,11 @@ class ClusterOptions(EngineOptions):
     def instance_types(self) -> list[str]:
         return [self.instance_type or "node"]
 
-    def hook_settings(self) -> dict[str, Any]:
-        return self.model_dump(include={"aws_conn_id"}, exclude_none=True)
-
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         kind = ec2_name(self.instance_type or "")
         if kind.startswith(_ACCELERATED) and kind not in HARDWARE and self.gpus is None:
             fix = f"Its accelerators are not known. Give gpus and efa too. {suggest(kind, HARDWARE)}"
-            yield Problem("instance_type", self.instance_type, fix)
+            yield Problem("instance_type", self.instance_type, fix, depends_on=("gpus",))
         if spec.max_run > LARGEST_NUMBER:
             yield Problem("max_run", spec.max_run, f"On a cluster, give at most {LARGEST_NUMBER:,} seconds.")
         if spec.output_path and not (is_s3(spec.output_path) or spec.output_path.startswith("/")):
@@ -82,7 +87,7 @@ class ClusterOptions(EngineOptions):
             kinds = (source.get("S3DataType"), source.get("S3DataDistributionType"), channel.get("InputMode"))
             if not source or set(kinds) - {None, "S3Prefix", "FullyReplicated", "File"}:
                 fix = (
-                    "Manifests, sharding, streaming, EFS and FSx are SageMaker's. Give an S3 prefix, "
-                    "a local path, or cluster:///path for a file system that the nodes mount."
+                    "A cluster has no manifests, sharding, streaming, EFS or FSx channels. Give an S3 "
+                    "prefix, a local path, or cluster:///path for a file system that the nodes mount."
                 )
                 yield Problem(f"inputs[{name!r}]", NO_VALUE, fix)

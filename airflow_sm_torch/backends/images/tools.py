@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
-from airflow_sm_torch.backends.launch import job_environment
+from airflow_sm_torch.backends.environment import job_environment
 from airflow_sm_torch.job.errors import NO_VALUE, AccessDeniedError, InvalidJobError, Problem
 from airflow_sm_torch.workspace.image.address import Address
 from airflow_sm_torch.workspace.image.spec import DOCKERFILE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from airflow_sm_torch.backends.aws import Aws
@@ -48,9 +49,6 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         self._helm = helm
         self._inventory = Inventory(api)
         self._logs = PodLogs(api, self._inventory.masks)
-        # A plan shows no file's content and no secret value, so these stay here for its submit.
-        self._planned: dict[str, Manifests] = {}
-        self._releases: dict[str, releases.Release] = {}
 
     def resolve(self, job: Job[KubernetesOptions], problems: list[Problem]) -> Job[KubernetesOptions]:
         job = super().resolve(job, problems)
@@ -67,12 +65,12 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         manifests = Manifests(job, builder)
         if manifests.problems:
             raise InvalidJobError(*manifests.problems)
-        self._planned = {builder.name: manifests}
         objects = list(map(abridged, [manifests.workload, *manifests.servers, *manifests.dependents]))
         is_unused = job.spec.output_path and not builder.card.model_uri
         note = "The image's own entry point saves its results itself. Nothing is put in output_path."
         request = {"namespace": self._api.namespace, "objects": objects}
-        return builder.plan(request, manifests.launch, *[note] * bool(is_unused))
+        # The request shows no file's content and no secret value.
+        return replace(builder.plan(request, manifests.launch, *[note] * bool(is_unused)), private=manifests)
 
     def export(self, job: Job[KubernetesOptions], plan: Plan) -> list[str]:
         given = job.options.export_chart
@@ -104,11 +102,10 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
             f"Wrote the chart. To run it: helm install {plan.name} {folder} --namespace {self._api.namespace}"
         ]
 
-    def _upload(self, job: Job[KubernetesOptions], plan: Plan) -> list[str]:
+    def upload(self, job: Job[KubernetesOptions], plan: Plan) -> list[str]:
         if job.options.chart:
-            release = self._releases[plan.name] = releases.check_release(self._helm, job, plan)
-            return release.notes
-        manifests = self._planned[plan.name]
+            return releases.check_release(self._helm, job, plan).notes
+        manifests: Manifests = plan.private
         if not manifests.fits:
             # What the server would refuse, before anything is uploaded.
             with suppress(NameTakenError, QuotaError):
@@ -117,9 +114,10 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
 
     def submit(self, plan: Plan) -> None:
         if "helm" in plan.request:
-            releases.install(self._api, self._helm, plan.name, self._releases.pop(plan.name))
+            release = releases.check_release(self._helm, plan.private, plan)
+            releases.install(self._api, self._helm, plan.name, release)
             return
-        manifests = self._planned[plan.name]
+        manifests: Manifests = plan.private
         if tombstones.find(self._api, plan.name):
             raise NameTakenError(f"A job named {plan.name} has just been stopped.")
         self._try_out(manifests)
@@ -210,7 +208,7 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
         return self._inventory.names_of(key)
 
     def poll(self, names: Collection[str], cursor: Any, pace: Pace) -> Poll:
-        return Poll(self._inventory.poll(names, pace), cursor=True, is_complete=True)
+        return Poll.of_all_live(self._inventory.poll(names, pace))
 
     def cancel(self, name: str) -> None:
         parts = self._inventory.parts(name)

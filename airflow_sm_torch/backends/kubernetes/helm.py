@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
+from airflow_sm_torch.backends.environment import job_environment
 from airflow_sm_torch.backends.kubernetes.api import Api
 from airflow_sm_torch.backends.kubernetes.kinds import Object
-from airflow_sm_torch.backends.launch import job_environment
 from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError, InvalidJobError, Problem
 
 _MARGIN_SECONDS = 120

@@ -21,8 +21,8 @@ class KubernetesTorchHook(ClusterHook):
     backend_name = "kubernetes"
     default_conn_id = "kubernetes_default"
 
-    def __init__(self, conn_id: str | None = None, namespace: str | None = None, **aws: Any) -> None:
-        super().__init__(conn_id, **aws)
+    def __init__(self, conn_id: str | None = None, namespace: str | None = None, **settings: Any) -> None:
+        super().__init__(conn_id, **settings)
         self._namespace = namespace
 
     @classmethod
@@ -31,7 +31,7 @@ class KubernetesTorchHook(ClusterHook):
 
     @property
     def place(self) -> Place:
-        namespace = self._namespace or self._connection.extra_dejson.get("namespace") or "default"
+        namespace = self._namespace or self.connection.extra_dejson.get("namespace") or "default"
         return Place(self.backend_name, self.conn_id, namespace)
 
     def connect(self, *, retrying: bool = True) -> Backend[Any]:
@@ -41,8 +41,8 @@ class KubernetesTorchHook(ClusterHook):
         from airflow_sm_torch.backends.kubernetes.helm import Helm
 
         api = Api(self._client, str(self.place.region))
-        aws = self._aws.clients(retrying=retrying)
-        return KubernetesBackend(self.place, aws, self._defaults, api, Helm(api, config.text("helm")))
+        aws = self.aws_connection.clients(retrying=retrying)
+        return KubernetesBackend(self.place, aws, self.defaults, api, Helm(api, config.text("helm")))
 
     def _client(self) -> Any:
         from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions, Gibibytes, Location
+from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import (
     Text,
@@ -31,6 +32,7 @@ _LONGEST_NAME = 47
 _SHORTEST_KEEP = 60
 # Python waits for a program's output for at most 2**31 milliseconds.
 _LONGEST_WAIT = 20 * DAY
+_CONTAINER_WORK = dict.fromkeys(("image", "command", "args", "env", "envFrom", "workingDir"), True)
 _Name = Annotated[
     str, matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "Use lower-case letters, digits and hyphens.")
 ]
@@ -46,54 +48,74 @@ class KubernetesOptions(ClusterOptions):
     secret_stores = ("secretsmanager", "kubernetes", "file")
     starts_images = runs_servers = mounts_files = True
 
-    namespace: _Namespace | None = Field(None, description="By default the connection's, else `default`.")
-    kind: Literal["Job", "PyTorchJob", "HyperPodPyTorchJob"] = Field(
-        "Job", description="An Indexed Job needs no operator. The others need Kubeflow's or HyperPod's."
+    namespace: _Namespace | None = option(
+        None, "By default the connection's, else `default`.", changes="nothing", is_connection_setting=True
     )
-    service_account: _Name | None = Field(None, description="The pods' own.")
-    image_pull_secrets: Annotated[list[_Name], one_or_many] = Field([], description="For a private registry.")
-    node_selector: dict[Word, Text] = Field({}, description="Labels that a node must have.")
-    tolerations: list[dict[str, Any]] = Field([], description="As in a pod's spec.")
-    volumes: dict[AbsolutePath, _Volume] = Field(
-        {}, description="Mount path to the name of a PersistentVolumeClaim, or to a volume's source."
+    kind: Literal["Job", "PyTorchJob", "HyperPodPyTorchJob"] = option(
+        "Job",
+        "An Indexed Job needs no operator. The others need Kubeflow's or HyperPod's.",
+        changes="nothing",
     )
-    shared_memory_gib: Gibibytes | None = Field(
-        None, description="The size of `/dev/shm`. By default the pod's memory."
+    service_account: _Name | None = option(None, "The pods' own.", changes="nothing")
+    image_pull_secrets: Annotated[list[_Name], one_or_many] = option(
+        [], "For a private registry.", changes="nothing"
     )
-    queue: _Name | None = Field(
-        None, description="A Kueue LocalQueue. The job waits there until it is admitted."
+    node_selector: dict[Word, Text] = option({}, "Labels that a node must have.", changes="nothing")
+    tolerations: list[dict[str, Any]] = option([], "As in a pod's spec.", changes="nothing")
+    volumes: dict[AbsolutePath, _Volume] = option(
+        {}, "Mount path to the name of a PersistentVolumeClaim, or to a volume's source.", changes="work"
     )
-    pod_override: dict[str, Any] = Field(
+    shared_memory_gib: Gibibytes | None = option(
+        None, "The size of `/dev/shm`. By default the pod's memory.", changes="nothing"
+    )
+    queue: _Name | None = option(
+        None, "A Kueue LocalQueue. The job waits there until it is admitted.", changes="nothing"
+    )
+    pod_override: dict[str, Any] = option(
         {},
-        description=f"Merged into the pod template last, lists by `name`. The container is `{CONTAINER}`.",
+        f"Merged into the pod template last, lists by `name`. The container is `{CONTAINER}`.",
+        changes="work",
+        work_parts={
+            "spec": {"containers": _CONTAINER_WORK, "initContainers": _CONTAINER_WORK, "volumes": True}
+        },
     )
-    code_location: Location | None = Field(
+    code_location: Location | None = option(
         None,
-        description="For a bundle or local input too large for a ConfigMap. By default `output_path`.",
+        "For a bundle or local input too large for a ConfigMap. By default `output_path`.",
+        changes="nothing",
     )
-    stop_grace: WholeSeconds = Field(120, description="Seconds between SIGTERM and SIGKILL at a stop.")
-    pull_timeout: WholeSeconds = Field(
-        300, description="Seconds before a job whose image cannot be pulled is given up."
+    stop_grace: WholeSeconds = option(
+        120, "Seconds between SIGTERM and SIGKILL at a stop.", changes="nothing", accepts="int | timedelta"
     )
-    schedule_timeout: WholeSeconds = Field(
+    pull_timeout: WholeSeconds = option(
+        300,
+        "Seconds before a job whose image cannot be pulled is given up.",
+        changes="nothing",
+        accepts="int | timedelta",
+    )
+    schedule_timeout: WholeSeconds = option(
         1800,
-        description="Seconds before a job whose pods get no nodes is stopped, and asked for again later.",
+        "Seconds before a job whose pods get no nodes is stopped, and asked for again later.",
+        changes="nothing",
+        accepts="int | timedelta",
     )
-    keep_for: Annotated[WholeSeconds, AfterValidator(lambda seconds: max(seconds, _SHORTEST_KEEP))] = Field(
-        7 * DAY, description="Seconds for which an ended job and its logs are kept, and at least 60."
+    keep_for: Annotated[WholeSeconds, AfterValidator(lambda seconds: max(seconds, _SHORTEST_KEEP))] = option(
+        7 * DAY,
+        "Seconds for which an ended job and its logs are kept, and at least 60.",
+        changes="nothing",
+        accepts="int | timedelta",
     )
-    export_chart: Word | None = Field(
-        None, description="With `plan_only`: a folder to write the job to, as a Helm chart."
+    export_chart: Word | None = option(
+        None, "With `plan_only`: a folder to write the job to, as a Helm chart.", changes="nothing"
     )
-    chart: Word | None = Field(None, description="Set by `TorchHelmChartOperator`, as are the next three.")
-    chart_version: Word | None = Field(None, description="The version of a chart in a repository.")
-    values: dict[str, Any] = Field({}, description="The chart's values.")
-    helm_timeout: Annotated[WholeSeconds, at_most(_LONGEST_WAIT, " seconds")] = Field(
-        900, description="Seconds that `helm install --wait` may take."
+    chart: Word | None = option(
+        None, "Set by `TorchHelmChartOperator`, as are the next three.", changes="work"
     )
-
-    def hook_settings(self) -> dict[str, Any]:
-        return super().hook_settings() | self.model_dump(include={"namespace"}, exclude_none=True)
+    chart_version: Word | None = option(None, "The version of a chart in a repository.", changes="work")
+    values: dict[str, Any] = option({}, "The chart's values.", changes="work")
+    helm_timeout: Annotated[WholeSeconds, at_most(_LONGEST_WAIT, " seconds")] = option(
+        900, "Seconds that `helm install --wait` may take.", changes="nothing", accepts="int | timedelta"
+    )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         yield from super().conflicts(spec)
@@ -101,7 +123,12 @@ class KubernetesOptions(ClusterOptions):
             fix = f"Use up to {_LONGEST_NAME} lower-case letters, digits and hyphens, with a letter first."
             yield Problem("job_name", spec.job_name, fix)
         if self.export_chart and not spec.plan_only:
-            yield Problem("export_chart", self.export_chart, "It needs plan_only=True. Set that, or drop it.")
+            yield Problem(
+                "export_chart",
+                self.export_chart,
+                "It needs plan_only=True. Set that, or drop it.",
+                depends_on=("plan_only",),
+            )
         yield from self._overridden()
         yield from _misplaced_files(spec)
         if spec.launcher == "image":

@@ -49,7 +49,7 @@ def plan_release(job: Job[KubernetesOptions], submission: Submission) -> Plan:
         "values": job.secrets.mask(options.values),
         "record": kinds.CONFIG_MAP.new(metadata),
     }
-    return Plan(submission.name, request, {}, f"the chart {options.chart}", "")
+    return Plan(submission.name, request, {}, f"the chart {options.chart}", "", private=job)
 
 
 def check_release(helm: Helm, job: Job[KubernetesOptions], plan: Plan) -> Release:

@@ -13,6 +13,7 @@ import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -30,8 +31,8 @@ from airflow_sm_torch.backends.base import (
     Submission,
     unpaced,
 )
+from airflow_sm_torch.backends.environment import job_environment
 from airflow_sm_torch.backends.launch import (
-    job_environment,
     launch_document,
     runtime_digest,
     shown_hyperparameters,
@@ -81,7 +82,6 @@ class LocalBackend(Backend[LocalOptions]):
         self._jobs = root / "jobs"
         self._used_names = root / "names"
         self._aws = aws
-        self._downloads: dict[str, S3Copy] = {}
 
     def resolve(self, job: Job[LocalOptions], problems: list[Problem]) -> Job[LocalOptions]:
         if job.options.container_engine:
@@ -89,11 +89,12 @@ class LocalBackend(Backend[LocalOptions]):
         elif not _interpreter(job):
             problems.append(Problem("python", job.options.python, "There is no such program. Give its path."))
         problems.extend(_unwritable_folders(job))
+        copies = {}
         for argument, uri in prefixes(job.spec).items():
             with noting(problems):
                 check_exists(self._aws, job.spec, argument)
-                self._downloads[uri] = S3Copy(self._aws, argument, uri, self._root / "downloads")
-        return job
+                copies[uri] = S3Copy(self._aws, argument, uri, self._root / "downloads")
+        return replace(job, resolved=copies)
 
     def plan(self, job: Job[LocalOptions], submission: Submission) -> Plan:
         spec, name = job.spec, submission.name
@@ -115,6 +116,7 @@ class LocalBackend(Backend[LocalOptions]):
             code=self._code_path(job),
             checkpoint_dir=checkpoints,
             master_address="127.0.0.1",
+            shares_job_folder=True,
             # One machine loses no node.
             min_nodes=None,
             instance_type=LOCAL_INSTANCE_TYPE,
@@ -159,16 +161,13 @@ class LocalBackend(Backend[LocalOptions]):
         if job.sources.bundle:
             return str(self._root / "bundles" / f"{job.sources.bundle.digest}.tar.gz")
         uri = code_prefix(job.spec.source_dir or "")
-        folder = self._copy_of(uri)
+        folder = _copy_of(job, uri)
         return f"{folder}/{PurePosixPath(uri).name}" if is_archive(uri) else folder
 
     def _input_path(self, job: Job[LocalOptions], name: str) -> str:
         if local := job.sources.inputs.get(name):
             return str(local.path)
-        return self._copy_of(location(job.spec.inputs[name]) or "")
-
-    def _copy_of(self, uri: str) -> str:
-        return str(self._downloads[uri].folder) if uri in self._downloads else uri
+        return _copy_of(job, location(job.spec.inputs[name]) or "")
 
     def stage(self, job: Job[LocalOptions], plan: Plan) -> list[str]:
         with self._writing():
@@ -180,9 +179,7 @@ class LocalBackend(Backend[LocalOptions]):
                     draft.touch(PRIVATE)
                     with draft.open("wb") as archive:
                         job.sources.bundle.write(archive)
-            return [
-                f"Downloaded {download.uri}." for download in self._downloads.values() if download.fetch()
-            ]
+            return [f"Downloaded {download.uri}." for download in job.resolved.values() if download.fetch()]
 
     def submit(self, plan: Plan) -> None:
         folder = JobFolder(self._jobs / plan.name)
@@ -227,7 +224,7 @@ class LocalBackend(Backend[LocalOptions]):
             write_json(folder.card_file, {**card, "tags": {**card["tags"], key: value}})
 
     def poll(self, names: Collection[str], cursor: Any, pace: Pace) -> Poll:
-        return Poll({status.name: status for status in self._readable(names)}, cursor=True)
+        return Poll({status.name: status for status in self._readable(names)}, cursor=time.time())
 
     def cancel(self, name: str) -> None:
         with suppress(JobNotFoundError), self._reading(name) as folder:
@@ -330,3 +327,7 @@ def _interpreter(job: Job[LocalOptions]) -> str | None:
         return job.options.python or "python3"
     given = job.options.python or sys.executable
     return shutil.which(str(resolved(given, job.base)) if os.sep in given else given)
+
+
+def _copy_of(job: Job[LocalOptions], uri: str) -> str:
+    return str(job.resolved[uri].folder) if uri in job.resolved else uri

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import Aws
+from airflow_sm_torch.backends.environment import job_environment
 from airflow_sm_torch.backends.findings import Checkup, Finding, ok, problem, unknown
-from airflow_sm_torch.backends.launch import job_environment
 from airflow_sm_torch.backends.local.options import LocalOptions
 from airflow_sm_torch.job.errors import AccessDeniedError
 from airflow_sm_torch.job.spec import JobSpec, is_s3

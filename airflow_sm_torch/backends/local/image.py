@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
+from airflow_sm_torch.backends.environment import job_environment
 from airflow_sm_torch.backends.images.shipment import refusal
 from airflow_sm_torch.backends.images.tools import ImageTools
-from airflow_sm_torch.backends.launch import job_environment
 from airflow_sm_torch.backends.local.options import LocalOptions
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.workspace.image.address import Address

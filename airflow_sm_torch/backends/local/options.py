@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import Field
-
-from airflow_sm_torch.backends.options import EngineOptions, no_cluster_paths
+from airflow_sm_torch.backends.options import EngineOptions
+from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import WholeSeconds, Word
 from airflow_sm_torch.job.spec import JobSpec, location
@@ -16,22 +15,26 @@ MOST_LOCAL_RANKS = 256
 class LocalOptions(EngineOptions):
     runs_servers = True
 
-    python: Word | None = Field(
-        None, description="The interpreter that has torch. By default Airflow's; in an image, `python3`."
+    python: Word | None = option(
+        None, "The interpreter that has torch. By default Airflow's; in an image, `python3`.", changes="work"
     )
-    container_engine: Literal["docker", "podman"] | None = Field(
-        None, description="Run each node [in `image_uri`](local.md#in-an-image), with this program."
+    container_engine: Literal["docker", "podman"] | None = option(
+        None, "Run each node [in `image_uri`](local.md#in-a-container), with this program.", changes="work"
     )
-    checkpoint_dir: Word | None = Field(
-        None, description="Where checkpoints go. By default a folder of the job's own."
+    checkpoint_dir: Word | None = option(
+        None, "Where checkpoints go. By default a folder of the job's own.", changes="nothing"
     )
-    stop_grace: WholeSeconds = Field(120, description="Seconds between SIGTERM and SIGKILL at a stop.")
+    stop_grace: WholeSeconds = option(
+        120, "Seconds between SIGTERM and SIGKILL at a stop.", changes="nothing", accepts="int | timedelta"
+    )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
-        yield from no_cluster_paths(spec)
         if self.container_engine and not spec.image_uri:
             yield Problem(
-                "container_engine", self.container_engine, "It needs image_uri. Give it, or drop it."
+                "container_engine",
+                self.container_engine,
+                "It needs image_uri. Give it, or drop it.",
+                depends_on=("image_uri",),
             )
         if spec.nodes * (spec.processes_per_instance or 1) > MOST_LOCAL_RANKS:
             fix = f"One machine runs at most {MOST_LOCAL_RANKS} ranks. Lower it, or processes_per_instance."

@@ -89,7 +89,7 @@ class RayBackend(ClusterBackend[RayOptions]):
         )
         return builder.plan(request, launch, *[unshared] * (spec.output_path == DEFAULT_OUTPUT_PATH))
 
-    def _upload(self, job: Job[RayOptions], plan: Plan) -> list[str]:
+    def upload(self, job: Job[RayOptions], plan: Plan) -> list[str]:
         dashboard, done = self._dashboard, []
         if bundle := job.sources.bundle:
             is_new = packages.upload(dashboard, packages.uri_of(bundle.digest), bundle)
@@ -162,7 +162,7 @@ class RayBackend(ClusterBackend[RayOptions]):
         pace()
         placed = self._placed()
         statuses = {name: _status(jobs[name], placed) for name in jobs.keys() & set(names)}
-        return Poll(statuses, cursor=True, is_complete=True)
+        return Poll.of_all_live(statuses)
 
     def cancel(self, name: str) -> None:
         with suppress(JobNotFoundError):

@@ -13,6 +13,10 @@ from airflow_sm_torch.backends.ray import address
 from airflow_sm_torch.hooks.cluster import ClusterHook
 from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.handle import Place
+from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.lifecycle.protocols import Log
+
+_PLACEHOLDER_HEAD = "head-node"
 
 
 class RayTorchHook(ClusterHook):
@@ -28,12 +32,12 @@ class RayTorchHook(ClusterHook):
         dashboard_address: str | None = None,
         cluster_config_file: str | None = None,
         cluster_name: str | None = None,
-        **aws: Any,
+        **settings: Any,
     ) -> None:
         # A handle holds the address in the place of a connection.
         if conn_id and "://" in conn_id:
             conn_id, dashboard_address = None, conn_id
-        super().__init__(conn_id, **aws)
+        super().__init__(conn_id, **settings)
         self._dashboard_address = dashboard_address
         self._config_file = cluster_config_file
         self._cluster_name = cluster_name
@@ -48,7 +52,7 @@ class RayTorchHook(ClusterHook):
     @functools.cached_property
     def address(self) -> str:
         if self.conn_id:
-            connection = self._connection
+            connection = self.connection
             scheme = connection.schema if connection.schema in ("http", "https") else connection.conn_type
             return address.normal(
                 connection.host or "", f"the host of {self.conn_id}", connection.port, scheme
@@ -65,16 +69,24 @@ class RayTorchHook(ClusterHook):
         from airflow_sm_torch.backends.ray.backend import RayBackend
         from airflow_sm_torch.backends.ray.client import Dashboard
 
-        verify = self._connection.extra_dejson.get("verify", True)
+        verify = self.connection.extra_dejson.get("verify", True)
         # Anyone who may edit an XCom can write an address into a handle.
         is_trusted = bool(self.conn_id)
         with suppress(InvalidJobError):
             is_trusted = is_trusted or self.address == _address_in_environment()
         dashboard = Dashboard(self.address, self._headers(), verify, is_trusted=is_trusted)
-        return RayBackend(self.place, self._aws.clients(retrying=retrying), self._defaults, dashboard)
+        return RayBackend(
+            self.place, self.aws_connection.clients(retrying=retrying), self.defaults, dashboard
+        )
+
+    def offline_options(self, spec: JobSpec | None, log: Log) -> dict[str, Any]:
+        if not self._config_file:
+            return {}
+        log.warning("The cluster's address is not looked up, so %s stands in.", _PLACEHOLDER_HEAD)
+        return {"cluster_config_file": None, "cluster_name": None, "dashboard_address": _PLACEHOLDER_HEAD}
 
     def _headers(self) -> dict[str, str]:
-        connection = self._connection
+        connection = self.connection
         headers = dict(connection.extra_dejson.get("headers", {}))
         if connection.login:
             login = f"{connection.login}:{connection.password or ''}"
@@ -83,11 +95,11 @@ class RayTorchHook(ClusterHook):
             headers["Authorization"] = f"Bearer {connection.password.strip()}"
         return headers
 
-    def _console_url(self, name: str) -> str:
+    def console_url_of(self, name: str) -> str:
         return f"{self.address}/#/jobs/{name}"
 
-    def _logs_url(self, name: str) -> str:
-        return self._console_url(name)
+    def logs_url_of(self, name: str) -> str:
+        return self.console_url_of(name)
 
 
 def _address_in_environment() -> str:

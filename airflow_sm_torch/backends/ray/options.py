@@ -1,11 +1,10 @@
 """Ray's own settings."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Annotated
 
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions
+from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import Positive, WholeSeconds, Word, matching
 from airflow_sm_torch.job.spec import JobSpec
@@ -16,21 +15,25 @@ _Address = Annotated[Word, matching("[^\udc80-\udcff]+", "Write host:port, or a 
 
 
 class RayOptions(ClusterOptions):
-    dashboard_address: _Address | None = Field(
-        None, description="Instead of a connection: `host:port`, or a URL."
+    dashboard_address: _Address | None = option(
+        None, "Instead of a connection: `host:port`, or a URL.", changes="nothing", is_connection_setting=True
     )
-    cluster_config_file: Annotated[Word, matching(r"~?/.+", "Give an absolute path.")] | None = Field(
-        None, description="Instead of a connection: the file of `ray up`, whose head node is looked up."
+    cluster_config_file: Annotated[Word, matching(r"~?/.+", "Give an absolute path.")] | None = option(
+        None,
+        "Instead of a connection: the file of `ray up`, whose head node is looked up.",
+        changes="nothing",
+        is_connection_setting=True,
     )
-    cluster_name: Word | None = Field(None, description="Overrules the name in that file.")
-    resources: dict[Word, Positive] = Field({}, description="Ray's custom resources, for each node.")
-    stop_grace: WholeSeconds = Field(120, description="Seconds between SIGTERM and SIGKILL at a stop.")
-    scratch_dir: AbsolutePath | None = Field(
-        None, description="Where a node unpacks and installs. By default `TMPDIR`."
+    cluster_name: Word | None = option(
+        None, "Overrules the name in that file.", changes="nothing", is_connection_setting=True
     )
-
-    def hook_settings(self) -> dict[str, Any]:
-        return super().hook_settings() | self.model_dump(include=ADDRESS_OPTIONS, exclude_none=True)
+    resources: dict[Word, Positive] = option({}, "Ray's custom resources, for each node.", changes="nothing")
+    stop_grace: WholeSeconds = option(
+        120, "Seconds between SIGTERM and SIGKILL at a stop.", changes="nothing", accepts="int | timedelta"
+    )
+    scratch_dir: AbsolutePath | None = option(
+        None, "Where a node unpacks and installs. By default `TMPDIR`.", changes="nothing"
+    )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         yield from super().conflicts(spec)
@@ -45,7 +48,10 @@ class RayOptions(ClusterOptions):
                 yield Problem(f"resources[{name!r}]", amount, f"Ray counts no less than {_SMALLEST_SHARE}.")
         if self.cluster_name and not self.cluster_config_file:
             yield Problem(
-                "cluster_name", self.cluster_name, "It needs cluster_config_file. Give that, or drop it."
+                "cluster_name",
+                self.cluster_name,
+                "It needs cluster_config_file. Give that, or drop it.",
+                depends_on=("cluster_config_file",),
             )
         if self.dashboard_address and self.cluster_config_file:
             yield Problem("dashboard_address", NO_VALUE, "Give it or cluster_config_file, not both.")

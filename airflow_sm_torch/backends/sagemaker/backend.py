@@ -164,13 +164,15 @@ class SageMakerBackend(Backend[SageMakerOptions]):
         return masked(page, self._masker(name)) if page.lines else page
 
     def _masker(self, name: str) -> Masker | None:
-        while (masker := self._maskers.get(name, False)) is False:
+        while True:
+            # Another thread may empty the cache at any time.
+            with suppress(KeyError):
+                return self._maskers[name]
             try:
                 self.pace_status()
                 self.describe(name)
             except JobNotFoundError:
                 return None
-        return cast(Masker | None, masker)
 
     def list_price(self, instance_type: str) -> Price:
         return prices.list_price(self._aws, self._region, instance_type)

@@ -18,6 +18,7 @@ from airflow_sm_torch.backends.sagemaker.defaults import (
     read_defaults,
 )
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
+from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import NO_VALUE, AccessDeniedError, InvalidJobError, Problem, noting
 
 OPTION_DEFAULTS = {
@@ -34,14 +35,13 @@ _ROLES_OF_NO_ACCOUNT = "arn:aws:iam::000000000000:role/"
 
 
 class ResolvedOptions(SageMakerOptions):
-    role: str
-    volume_size: int
-    # Instance type -> image.
-    images: dict[str, str]
-    # Instance type -> the key of its disk.
-    volume_keys: dict[str, str | None]
-    # What could not be looked up.
-    notes: tuple[str, ...] = ()
+    role: str = option(..., "An ARN.", changes="nothing")
+    volume_size: int = option(..., "In GB.", changes="nothing")
+    images: dict[str, str] = option(..., "By instance type.", changes="nothing")
+    volume_keys: dict[str, str | None] = option(
+        ..., "The key of each instance type's disk.", changes="nothing"
+    )
+    notes: tuple[str, ...] = option((), "What could not be looked up.", changes="nothing")
 
     @property
     def account(self) -> str:

@@ -50,19 +50,19 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         self._inquirer = Inquirer(shell, self._jobs)
 
     def resolve(self, job: Job[SlurmOptions], problems: list[Problem]) -> Job[SlurmOptions]:
-        job = super().resolve(job, problems)
+        job, folder = super().resolve(job, problems), self._folder
         # An offline plan cannot ask another machine for its home folder, and shows ~.
-        if self._folder.startswith("~") and not (job.offline and self.place.conn_id):
-            self._folder = self._shell.run('printf %s "$HOME"').decode() + self._folder[1:]
+        if folder.startswith("~") and not (job.offline and self.place.conn_id):
+            folder = self._shell.run('printf %s "$HOME"').decode() + folder[1:]
         if job.options.container_mounts and not job.spec.image_uri:
             problems.append(
                 Problem("container_mounts", NO_VALUE, "They need image_uri. Give it, or drop them.")
             )
-        output_path = job.spec.output_path or f"{self._folder}/output"
-        return replace(job, spec=job.spec.model_copy(update={"output_path": output_path}))
+        output_path = job.spec.output_path or f"{folder}/output"
+        return replace(job, spec=job.spec.model_copy(update={"output_path": output_path}), resolved=folder)
 
     def plan(self, job: Job[SlurmOptions], submission: Submission) -> Plan:
-        builder, files = PlanBuilder(self.place, job, submission), SharedFiles(self._folder, job)
+        builder, files = PlanBuilder(self.place, job, submission), SharedFiles(job.resolved, job)
         node = {
             # The step's list, since HyperPod's auto-resume may have replaced one of the job's nodes.
             "hosts_variable": "SLURM_STEP_NODELIST",
@@ -70,10 +70,10 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
             "scratch_dir": job.options.scratch_dir,
             "stamp_lines": True,
         }
-        launch = builder.launch(files.bundle, files.inputs, node)
+        launch = builder.launch(files.bundle, files.inputs, node, shares_job_folder=True)
         script = batch_script(job, builder.name, files.runtime, self._mounts(job))
         request = {
-            "folder": f"{self._folder}/jobs/{builder.name}",
+            "folder": f"{job.resolved}/jobs/{builder.name}",
             "script": script,
             "card": builder.card.model_dump(),
         }
@@ -92,17 +92,17 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
             *secrets,
         ]
         outside = [
-            path for path in paths if path and not is_s3(path) and not path.startswith(f"{self._folder}/")
+            path for path in paths if path and not is_s3(path) and not path.startswith(f"{job.resolved}/")
         ]
         if spec.image_uri and (odd := next((path for path in outside if re.search("[,:]", path)), None)):
             raise InvalidJobError(
                 Problem("image_uri", NO_VALUE, f"Pyxis cannot mount {odd}. Use a path with no , or :")
             )
-        return list(dict.fromkeys([self._folder, *outside]))
+        return list(dict.fromkeys([job.resolved, *outside]))
 
-    def _upload(self, job: Job[SlurmOptions], plan: Plan) -> list[str]:
+    def upload(self, job: Job[SlurmOptions], plan: Plan) -> list[str]:
         try_out(self._shell, plan)
-        return SharedFiles(self._folder, job).stage(self._shell)
+        return SharedFiles(job.resolved, job).stage(self._shell)
 
     def submit(self, plan: Plan) -> None:
         submit(self._shell, self._jobs, plan)
@@ -155,7 +155,7 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
             )
             if standing := next(filter(None, standings), None):
                 statuses[name] = JobCard().status(name, "", standing)
-        return Poll(statuses, cursor=True, is_complete=True)
+        return Poll.of_all_live(statuses)
 
     def cancel(self, name: str) -> None:
         with suppress(JobNotFoundError):

@@ -7,17 +7,12 @@ from typing import Any
 from airflow_sm_torch.backends.base import Backend
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.cluster import ClusterHook
-from airflow_sm_torch.job.handle import Place
 
 
 class SlurmTorchHook(ClusterHook):
     """Reaches Slurm through an SSH connection or, with no `conn_id`, on this machine."""
 
     backend_name = "slurm"
-
-    @property
-    def place(self) -> Place:
-        return Place(self.backend_name, self.conn_id)
 
     def connect(self, *, retrying: bool = True) -> Backend[Any]:
         from airflow_sm_torch.backends.slurm.backend import SlurmBackend
@@ -29,9 +24,9 @@ class SlurmTorchHook(ClusterHook):
             from airflow_sm_torch.backends.slurm.ssh import SshShell
 
             shell = SshShell(self._log_in)
-        folder = self._connection.extra_dejson.get("shared_folder") or config.text("slurm_folder")
+        folder = self.connection.extra_dejson.get("shared_folder") or config.text("slurm_folder")
         return SlurmBackend(
-            self.place, self._aws.clients(retrying=retrying), self._defaults, shell, str(folder)
+            self.place, self.aws_connection.clients(retrying=retrying), self.defaults, shell, str(folder)
         )
 
     def _log_in(self) -> Any:

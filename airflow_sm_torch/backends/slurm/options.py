@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import Field
-
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions
+from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import Word, matching, one_or_many
 from airflow_sm_torch.job.spec import JobSpec
@@ -37,28 +36,36 @@ _CONTROLLED = {
 
 
 class SlurmOptions(ClusterOptions):
-    partition: _Name | None = Field(None, description="By default the cluster's.")
-    account: _Name | None = Field(None, description="The account to charge.")
-    qos: _Name | None = Field(None, description="The quality of service.")
-    constraint: _Name | None = Field(None, description="Features that the nodes must have.")
-    exclusive: bool | None = Field(None, description="Take whole nodes. By default unless `cpus` is given.")
-    directives: Annotated[list[_Directive], one_or_many] = Field(
-        [], description='More options of `sbatch`, such as `"--reservation=ml"`.'
+    partition: _Name | None = option(None, "By default the cluster's.", changes="nothing")
+    account: _Name | None = option(None, "The account to charge.", changes="nothing")
+    qos: _Name | None = option(None, "The quality of service.", changes="nothing")
+    constraint: _Name | None = option(None, "Features that the nodes must have.", changes="nothing")
+    exclusive: bool | None = option(
+        None, "Take whole nodes. By default unless `cpus` is given.", changes="nothing"
     )
-    srun_args: Annotated[list[_StepOption], one_or_many] = Field(
-        [], description='More options of `srun`, such as `"--no-container-mount-home"`.'
+    directives: Annotated[list[_Directive], one_or_many] = option(
+        [], 'More options of `sbatch`, such as `"--reservation=ml"`.', changes="nothing"
     )
-    setup: Annotated[list[_Command], one_or_many] = Field(
-        [], description="Shell commands for the batch script to run first, such as `module load`."
+    srun_args: Annotated[list[_StepOption], one_or_many] = option(
+        [],
+        'More options of `srun`, such as `"--no-container-mount-home"`.',
+        changes="nothing",
+        reaches_nodes=True,
     )
-    container_mounts: Annotated[list[_Mount], one_or_many] = Field(
-        [], description="With `image_uri`: mounts beside the job's own folders, inputs and devices."
+    setup: Annotated[list[_Command], one_or_many] = option(
+        [],
+        "Shell commands for the batch script to run first, such as `module load`.",
+        changes="work",
+        reaches_nodes=True,
     )
-    auto_resume: bool = Field(
-        False, description="Let SageMaker HyperPod replace a faulty node, and start over."
+    container_mounts: Annotated[list[_Mount], one_or_many] = option(
+        [], "With `image_uri`: mounts beside the job's own folders, inputs and devices.", changes="work"
     )
-    scratch_dir: AbsolutePath | None = Field(
-        None, description="Where a node unpacks and installs. By default `TMPDIR`."
+    auto_resume: bool = option(
+        False, "Let SageMaker HyperPod replace a faulty node, and start over.", changes="nothing"
+    )
+    scratch_dir: AbsolutePath | None = option(
+        None, "Where a node unpacks and installs. By default `TMPDIR`.", changes="nothing"
     )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:

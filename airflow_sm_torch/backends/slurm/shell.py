@@ -7,7 +7,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from typing import IO, NamedTuple
 
-from airflow_sm_torch.backends.launch import job_environment
+from airflow_sm_torch.backends.environment import job_environment
 from airflow_sm_torch.job.errors import AccessDeniedError, EngineUnreachableError
 
 SILENCE_SECONDS = 180

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from airflow_sm_torch.backends.local.options import LocalOptions
+from airflow_sm_torch.backends.capabilities import unsupported
 from airflow_sm_torch.backends.options import EngineOptions
-from airflow_sm_torch.backends.registry import BACKENDS, options_model, unknown_backend
-from airflow_sm_torch.backends.sagemaker.options import LOCAL_INSTANCE_TYPES, AwsSettings
+from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.job.conflicts import conflicts_in
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
 from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, channel_at, is_on_cluster, location
 from airflow_sm_torch.job.validation import validate
 
@@ -43,10 +41,10 @@ def check_arguments(
     common: Mapping[str, Any],
     engine: object,
     is_sensitive: IsSensitive,
-    unrendered: Collection[str] | None = None,
+    not_yet_known: Collection[str] | None = None,
     known_secrets: Collection[str] = (),
 ) -> CheckedArguments:
-    """Check everything, or, if `unrendered` names the arguments that are yet to come, the rest."""
+    """Check everything, or, if `not_yet_known` names arguments that are to come, the rest."""
     problems: list[Problem] = []
     if not isinstance(engine, Mapping):
         problems.append(Problem("options", NO_VALUE, "Give a dict."))
@@ -60,44 +58,48 @@ def check_arguments(
 
         return Secrets.among(given, is_sensitive, known_secrets)
 
-    partial = unrendered is not None
+    partial = not_yet_known is not None
     spec, found = validate(JobSpec, common, is_sensitive, partial=partial)
     problems += found
-    if backend not in BACKENDS:
-        problems.append(unknown_backend(backend))
+    try:
+        model = options_model(backend)
+    except InvalidJobError as error:
+        problems += error.problems
         return CheckedArguments(backend, spec, None, {}, secrets, list(map(secrets().hidden_in, problems)))
 
-    here = backend == "sagemaker" and engine.get("instance_type") in LOCAL_INSTANCE_TYPES
-    # SageMaker's options are checked even for a local trial, which is meant to find such slips.
-    values = {**engine, "instance_type": "ml.this.machine"} if here else engine
-    options, found = validate(options_model(backend), values, is_sensitive, partial=partial)
+    options, found = validate(model, engine, is_sensitive, partial=partial)
     problems += found
-    settings = settings_of(options, is_sensitive, problems)
-    absent = {*(unrendered or ()), *(problem.parameter for problem in problems)}
+    settings = connection_settings(options, is_sensitive, problems)
+    absent = {*(not_yet_known or ()), *(problem.parameter for problem in problems)}
     conflicts = [*conflicts_in(spec), *_reasons_not_to_skip(spec)] if spec else []
+    substitute = options and options.runs_on()
     if spec and options:
         spec = _with_inputs(spec, options, problems)
-        if here:
-            # Only a local job may write to a folder.
-            conflicts += options.conflicts(spec.model_copy(update={"output_path": None}))
-            options = LocalOptions()
-        conflicts += [*options.conflicts(spec), *options.unsupported(spec)]
-    # A conflict with the default that stands in for an absent value is none.
-    problems += [problem for problem in conflicts if not absent & set(re.findall(r"\w+", str(problem)))]
+        if substitute:
+            # A trial elsewhere is meant to find slips in these options too.
+            conflicts += options.conflicts(spec)
+            options = options_model(substitute)()
+        conflicts += [*options.conflicts(spec), *unsupported(spec, options)]
+    # An absent value's default stands in for it, and a conflict with that is none.
+    problems += [each for each in conflicts if absent.isdisjoint((each.parameter, *each.depends_on))]
     problems = [secrets().hidden_in(problem) for problem in problems]
-    return CheckedArguments("local" if here else backend, spec, options, settings, secrets, problems)
+    return CheckedArguments(substitute or backend, spec, options, settings, secrets, problems)
 
 
-def settings_of(
+def connection_settings(
     options: EngineOptions | None, is_sensitive: IsSensitive, problems: list[Problem]
 ) -> dict[str, Any]:
-    if isinstance(options, AwsSettings) and (config := options.botocore_config):
-        from airflow_sm_torch.job.secrets import secret_values
+    settings = options.connection_settings() if options else {}
+    for name, value in settings.items():
+        from airflow_sm_torch.job.secrets import secret_values  # Most parses of a DAG have no settings.
 
-        if config.get("proxies") or secret_values(config, is_sensitive):
+        if name == "botocore_config" and (value.get("proxies") or secret_values(value, is_sensitive)):
             fix = "It would be stored with the trigger. Put proxies in the connection's config_kwargs."
-            problems.append(Problem("botocore_config", NO_VALUE, fix))
-    return options.hook_settings() if options else {}
+            problems.append(Problem(name, NO_VALUE, fix))
+        elif secret_values({name: value}, is_sensitive):
+            fix = "It holds a secret, which would be stored with the trigger. Put that in a connection."
+            problems.append(Problem(name, NO_VALUE, fix))
+    return settings
 
 
 def _reasons_not_to_skip(spec: JobSpec) -> Iterator[Problem]:

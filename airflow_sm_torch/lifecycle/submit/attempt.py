@@ -25,7 +25,7 @@ from airflow_sm_torch.lifecycle.protocols import Count, Log
 from airflow_sm_torch.lifecycle.record import Record, RecordStore
 from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.lifecycle.retry import RetryPolicy
-from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Step, Watch
+from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Resubmit, Step, Watch
 from airflow_sm_torch.lifecycle.submit.adoption import Action, Earlier, decide, standing
 from airflow_sm_torch.lifecycle.submit.builder import JobBuilder
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
@@ -78,7 +78,7 @@ class Attempt:
                 raise
             return self.retry_policy.after_outage(error)
         self.retry_policy.after_answer()
-        return self.advance() if step == Pause(0) else step
+        return self.advance() if isinstance(step, Resubmit) else step
 
     def look_back(self) -> tuple[Record | None, FoundJob | None, Handle]:
         """The record, the latest job, and the handle for the next. A damaged record is written anew."""

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
+from airflow_sm_torch.job.declaration import Changes, declared, names_where
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.owner import FINGERPRINT_TAG, SETTINGS_TAG
 from airflow_sm_torch.job.secrets import MASK
-from airflow_sm_torch.job.spec import is_s3, location
+from airflow_sm_torch.job.spec import JobSpec, is_s3, location
 from airflow_sm_torch.lifecycle.submit.code_hash import code_hash
 from airflow_sm_torch.runtime.secrets.credential_names import is_doubtful, is_unguessable
 from airflow_sm_torch.runtime.secrets.credentials import SecretMatch, find, replaced, texts_in
@@ -22,18 +23,12 @@ from airflow_sm_torch.runtime.secrets.credentials import SecretMatch, find, repl
 DigestOf = Callable[[str], str]
 # Where a decorated function stands in its DAG file, which matters only to tracebacks.
 _FUNCTION_PLACE = "SM_TORCH_FUNCTION_PLACE"
-_OPTIONAL_WORK = {"macros", "launcher", "node_setup", "downloads", "server"}
-_CONTAINER = dict.fromkeys(("image", "command", "args", "env", "envFrom", "workingDir"), True)
-# The options, of any engine, that change what a job computes; of two, only some parts.
-_SETTINGS: dict[str, Any] = {
-    **dict.fromkeys(("python", "container_engine", "framework_version", "py_version", "setup"), True),
-    **dict.fromkeys(("container_mounts", "volumes", "chart", "chart_version", "values"), True),
-    "request_overrides": {
-        "Environment": True,
-        "HyperParameters": True,
-        "AlgorithmSpecification": {"TrainingImage": True},
-    },
-    "pod_override": {"spec": {"containers": _CONTAINER, "initContainers": _CONTAINER, "volumes": True}},
+# These enter the digest by their content, or under keys that stored digests fix. Any other argument enters it
+# by its name, as its declaration says.
+_HASHED_APART = {
+    *("entry_point", "arguments", "hyperparameters", "environment", "image_uri", "requirements"),
+    *("source_dir", "dependencies", "files", "git_config", "inputs"),
+    *("instance_count", "processes_per_instance", "metric_definitions"),
 }
 _PLACE_OF_CHANNEL = {"ChannelName", "DataSource", "S3Uri", "S3DataType", "InputMode"}
 # Stands for a secret that no key marks. No argument can hold it, though one can hold the mask.
@@ -125,6 +120,8 @@ def content_hash(
         # The number of ranks sets the size of a batch.
         "ranks": [spec.instance_count, spec.processes_per_instance],
         "metrics": spec.metric_definitions,
+        **_given(spec, "result"),
+        **_options(job, "result"),
     }
     return Fingerprint(job, facts, ignored)
 
@@ -137,8 +134,22 @@ def _recipe(job: Job[Any]) -> dict[str, Any]:
         "requirements": [sources.requirements_file, sources.packages],
         "argv": spec.argv,
         "environment": {name: value for name, value in spec.environment.items() if name != _FUNCTION_PLACE},
-        # Only where given, so that a job without them keeps the fingerprint that is stored with it.
-        **spec.model_dump(include=_OPTIONAL_WORK, exclude_defaults=True),
+        **_given(spec, "work"),
+    }
+
+
+def _given(spec: JobSpec, changes: Changes) -> dict[str, Any]:
+    """Without defaults, so that a new argument leaves the stored fingerprints as they are."""
+    names = set(names_where(type(spec), lambda traits: traits.changes == changes)) - _HASHED_APART
+    return spec.model_dump(include=names, exclude_defaults=True)
+
+
+def _options(job: Job[Any], changes: Changes) -> dict[str, Any]:
+    fields = type(job.options).model_fields
+    return {
+        name: _picked(value, traits.work_parts or True)
+        for name, traits in declared(type(job.options)).items()
+        if traits.changes == changes and (value := getattr(job.options, name)) != fields[name].default
     }
 
 
@@ -156,8 +167,8 @@ def _settings(job: Job[Any], ignored_input: str | None) -> dict[str, Any]:
             channels[name] = {key: fields[key] for key in kept}
     # A bundle shows whether it has a requirements.txt to turn off. Code in S3 does not.
     is_bare = spec.requirements == [] and is_s3(spec.source_dir)
-    given = {**_picked(dict(job.options), _SETTINGS), "inputs": channels, "requirements": is_bare}
-    return {name: value for name, value in given.items() if value}
+    given = {**_options(job, "work"), "inputs": channels, "requirements": is_bare or None}
+    return {name: value for name, value in given.items() if value not in (None, {}, [])}
 
 
 def _picked(value: Any, wanted: Any) -> Any:

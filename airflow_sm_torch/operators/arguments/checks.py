@@ -10,7 +10,11 @@ from pydantic import BaseModel
 from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.validation import Model, validate
-from airflow_sm_torch.operators.arguments.parse_time import is_rendered, unknown_keywords
+from airflow_sm_torch.operators.arguments.parse_time import (
+    has_standard_delimiters,
+    is_rendered,
+    unknown_keywords,
+)
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 
 
@@ -19,15 +23,16 @@ def refuse_literals(
 ) -> None:
     """While the DAG is parsed: refuse what no templating can mend."""
     problems = unknown_keywords(operator, keywords)
-    # With delimiters of the DAG's own, a template cannot be told from a literal.
-    if not getattr(keywords.get("dag"), "jinja_environment_kwargs", None):
-        later = {name for name, value in values.items() if is_rendered(value)}
-        literals = {name: value for name, value in values.items() if name not in later}
-        problems += [
-            each for each in validate(model, literals, is_sensitive)[1] if each.parameter not in later
-        ]
+    if has_standard_delimiters(keywords):
+        problems += literal_problems(model, values)
     if problems:
         raise RefusedArgumentsError(*problems)
+
+
+def literal_problems(model: type[BaseModel], values: Mapping[str, Any]) -> list[Problem]:
+    later = {name for name, value in values.items() if is_rendered(value)}
+    literals = {name: value for name, value in values.items() if name not in later}
+    return [each for each in validate(model, literals, is_sensitive)[1] if each.parameter not in later]
 
 
 def checked(model: type[Model], values: Mapping[str, Any], others: Sequence[Problem] = ()) -> Model:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_sm_torch.backends.registry import BACKENDS, options_model
+from airflow_sm_torch.backends.registry import option_names
 from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.job.errors import NO_VALUE, Problem
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
@@ -21,9 +21,7 @@ def unknown_keywords(operator: type, keywords: Mapping[str, Any]) -> list[Proble
     unknown = (name for name in keywords if name not in known and not name.startswith("_airflow"))
     misplaced = "It is a back end's option. Put it in `options`, or use that back end's own operator."
     return [
-        Problem(name, NO_VALUE, misplaced)
-        if any(name in options_model(backend).model_fields for backend in BACKENDS)
-        else unknown_argument(name, known)
+        Problem(name, NO_VALUE, misplaced) if name in option_names() else unknown_argument(name, known)
         for name in unknown
     ]
 
@@ -33,6 +31,11 @@ def _parameters(operator: type) -> frozenset[str]:
     initialisers = (vars(kind)["__init__"] for kind in operator.__mro__[:-1] if "__init__" in vars(kind))
     names = {name for initialiser in initialisers for name in inspect.signature(initialiser).parameters}
     return frozenset(names - {"self", "args", "kwargs"})
+
+
+def has_standard_delimiters(keywords: Mapping[str, Any]) -> bool:
+    """With delimiters of the DAG's own, a template cannot be told from a literal."""
+    return not getattr(keywords.get("dag"), "jinja_environment_kwargs", None)
 
 
 def impossible_literals(backend: object, common: Mapping[str, Any], engine: object) -> list[Problem]:

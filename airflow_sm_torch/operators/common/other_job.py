@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from airflow_sm_torch.backends.sagemaker.options import AwsSettings
+from airflow_sm_torch.backends.aws_settings import AwsSettings
+from airflow_sm_torch.backends.registry import parse_handle
 from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import InvalidJobError, JobNotFoundError
 from airflow_sm_torch.job.fields import Arguments, Seconds
-from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import JobState, JobStatus
 from airflow_sm_torch.job.validation import validate
 from airflow_sm_torch.lifecycle.report import Report
-from airflow_sm_torch.lifecycle.submit.arguments import settings_of
+from airflow_sm_torch.lifecycle.submit.arguments import connection_settings
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
 
@@ -31,9 +31,9 @@ class OtherJob:
         self._poll_interval = looking.poll_interval if looking else None
         checked, found = validate(AwsSettings, settings, is_sensitive)
         problems += found
-        settings = settings_of(checked, is_sensitive, problems)
+        settings = connection_settings(checked, is_sensitive, problems)
         try:
-            self.handle = Handle.parse(job)
+            self.handle = parse_handle(job)
             self.hook = hook_at(self.handle.place, **settings)
         except InvalidJobError as error:
             problems += error.problems

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from airflow_sm_torch.backends.registry import parse_handle
 from airflow_sm_torch.backends.saved_model import is_empty_here, is_empty_in_s3
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
@@ -13,9 +14,13 @@ from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.registry.arguments import Candidate
+from airflow_sm_torch.registry.stores import (
+    LOCAL_PLACE,
+    is_in_aws,
+)
 
 HOW_TO_MEND = (
-    "Let the connection read the job's log (on SageMaker: logs:DescribeLogStreams and logs:GetLogEvents), "
+    "Let the connection read the job's log (in CloudWatch: logs:DescribeLogStreams and logs:GetLogEvents), "
     "or wait for the log to arrive; then retry or clear this task. If the log is gone, train again, or give "
     "a dict with model_uri and metrics that you trust."
 )
@@ -68,13 +73,13 @@ class CandidateChecker:
         uri, job = candidate.model_uri or "", _job_of(candidate)
         places = (place for place in (job and job.place, self._registry) if place)
         # Only these name the AWS connection to ask with.
-        aws = next((place for place in places if place.backend == "sagemaker"), None)
+        aws = next((place for place in places if is_in_aws(place)), None)
         is_unknown = candidate.model_is_empty is None
         try:
             if is_s3(uri) and aws:
                 return is_empty_in_s3(self._hook(aws).aws, uri)
             # A shared folder may show a node's files late, so the node's own word stands.
-            is_visible = is_unknown or bool(job and job.place.backend == "local")
+            is_visible = is_unknown or bool(job and job.place.backend == LOCAL_PLACE.backend)
             return is_visible and uri.startswith("/") and is_empty_here(Path(uri))
         except (EngineError, InvalidJobError, OSError, ValueError) as error:
             if is_unknown:
@@ -89,6 +94,6 @@ class CandidateChecker:
 
 def _job_of(candidate: Candidate) -> Handle | None:
     try:
-        return Handle.parse(candidate.job_handle) if candidate.job_handle else None
+        return parse_handle(candidate.job_handle) if candidate.job_handle else None
     except InvalidJobError:
         return None

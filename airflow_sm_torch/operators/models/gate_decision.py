@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from airflow_sm_torch.backends.registry import parse_handle
 from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.hooks.registry import hook_at
@@ -20,15 +21,21 @@ from airflow_sm_torch.operators.arguments.checks import checked
 from airflow_sm_torch.operators.common.assets import announce_model
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
 from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, CandidateChecker, UnsureMetricsError
-from airflow_sm_torch.registry.arguments import Candidate, GateArguments, RegistryArguments, keeps_models
+from airflow_sm_torch.registry.arguments import Candidate, GateArguments, RegistryArguments
 from airflow_sm_torch.registry.model_registry import Registry
 from airflow_sm_torch.registry.rule import Metrics
+from airflow_sm_torch.registry.stores import (
+    LOCAL_PLACE,
+    PLACES,
+    is_in_aws,
+    keeps_models,
+)
 from airflow_sm_torch.registry.version import ModelEntry, ModelVersion
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.gate import TorchModelGateOperator
+    from airflow_sm_torch.operators.models.base import GateOperatorBase
 
 # Kept with a version, beside those that its rule names. A model package has little room.
 _MOST_OTHER_METRICS = 100
@@ -37,10 +44,10 @@ _MOST_OTHER_METRICS = 100
 def registry_at(where: RegistryArguments, job_place: Place | None) -> Registry:
     place = Place.parse(where.registry) if where.registry else job_place
     if place is None:
-        fix = "The candidate has no job that says where its model belongs. Give local:// or sagemaker://<conn_id>."
+        fix = f"The candidate has no job that says where its model belongs. Give {PLACES}."
         raise RefusedArgumentsError(Problem("registry", NO_VALUE, fix))
     # A cluster has no registry of its own.
-    place = place if keeps_models(place) else Place("local")
+    place = place if keeps_models(place) else LOCAL_PLACE
     return open_registry(str(place.job(where.model_name)), **_settings(where))
 
 
@@ -62,7 +69,7 @@ def _read_candidate(given: object, problems: list[Problem]) -> Candidate:
 
 
 class GateDecision:
-    def __init__(self, gate: TorchModelGateOperator, context: Context) -> None:
+    def __init__(self, gate: GateOperatorBase, context: Context) -> None:
         self._gate = gate
         self._context = context
         problems: list[Problem] = []
@@ -70,7 +77,7 @@ class GateDecision:
         self._job: Handle | None = None
         if self._candidate.job_handle:
             with noting(problems):
-                self._job = Handle.parse(self._candidate.job_handle, "candidate.job_handle")
+                self._job = parse_handle(self._candidate.job_handle, "candidate.job_handle")
         values = {name: getattr(gate, name) for name in GateArguments.model_fields}
         self._arguments = checked(GateArguments, values, problems)
 
@@ -140,7 +147,7 @@ class GateDecision:
         if self._arguments.inference_image_uri:
             return self._arguments.inference_image_uri
         image = None
-        if self._job and self._job.place.backend == "sagemaker":
+        if self._job and is_in_aws(self._job.place):
             hook = hook_at(self._job.place, **_settings(self._arguments))
             image = training_image(hook.aws, self._job.name)
             if image and (twin := inference_twin(image, str(hook.place.region))):

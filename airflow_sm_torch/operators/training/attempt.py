@@ -14,7 +14,7 @@ from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.record import RecordStore
 from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.lifecycle.retry import RetryPolicy, with_retries
-from airflow_sm_torch.lifecycle.steps import AwaitRelease, Pause, Step, Watch
+from airflow_sm_torch.lifecycle.steps import Done, Pause, Resubmit, Step, Wait, Watch
 from airflow_sm_torch.lifecycle.submit.attempt import Attempt
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 from airflow_sm_torch.operators.training.planner import Planner
@@ -75,7 +75,7 @@ def new_attempt(
     )
 
 
-def trigger_for(step: Watch | AwaitRelease | Pause, settings: TaskSettings) -> TorchJobTrigger | PauseTrigger:
+def trigger_for(step: Wait, settings: TaskSettings) -> TorchJobTrigger | PauseTrigger:
     if isinstance(step, Pause):
         return PauseTrigger(time.time() + step.seconds)
     watching = isinstance(step, Watch)
@@ -91,12 +91,18 @@ def trigger_for(step: Watch | AwaitRelease | Pause, settings: TaskSettings) -> T
     )
 
 
-def step_after(finisher: Finisher, step: Step, event: object) -> Step | None:
-    """`event` is what the step's trigger has fired. None if the attempt must `advance` next."""
-    if isinstance(step, Watch):
-        return finisher.conclude(Report.from_event(event))
-    check_released(event)
-    return None
+def drive(
+    step: Step, finisher: Finisher, advance: Callable[[], Step], wait: Callable[[Wait], object]
+) -> Done:
+    """Take an attempt from `step` to its end. `wait` gives the event of a step's trigger."""
+    while not isinstance(step, Done):
+        if isinstance(step, Watch):
+            step = finisher.conclude(Report.from_event(wait(step)))
+            continue
+        if not isinstance(step, Resubmit):
+            check_released(wait(step))
+        step = advance()
+    return step
 
 
 def check_released(event: object) -> None:

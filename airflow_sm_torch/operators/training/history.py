@@ -13,11 +13,10 @@ from airflow.sdk.exceptions import AirflowSkipException
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import AwsRefusedError
 from airflow_sm_torch.backends.base import Job
-from airflow_sm_torch.backends.sagemaker.options import model_channel
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.tasks import TaskStore, map_index_of, run_date
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem
-from airflow_sm_torch.job.spec import JobSpec, channel_at, is_s3, location
+from airflow_sm_torch.job.spec import JobSpec, channel_at, is_s3, location, model_channel
 from airflow_sm_torch.lifecycle.stored import opened
 from airflow_sm_torch.lifecycle.submit.code_hash import code_hash
 from airflow_sm_torch.lifecycle.submit.fingerprint import Fingerprint, content_hash
@@ -27,7 +26,7 @@ from airflow_sm_torch.operators.common.assets import announce_model, assets_amon
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.torch_job import TorchJobOperator
+    from airflow_sm_torch.operators.training.base import TrainingOperatorBase
     from airflow_sm_torch.operators.training.warm_start import Start
 
 ORIGIN_KEY = "sm_torch_origin"
@@ -38,7 +37,7 @@ SKIP_REASON_KEY = "skip_reason"
 
 class History:
     def __init__(
-        self, operator: TorchJobOperator, context: Context, hook: Callable[[], TorchJobHook]
+        self, operator: TrainingOperatorBase, context: Context, hook: Callable[[], TorchJobHook]
     ) -> None:
         self._operator = operator
         self._context = context

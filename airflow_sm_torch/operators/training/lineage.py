@@ -15,10 +15,10 @@ from airflow_sm_torch.operators.common.assets import assets_among
 from airflow_sm_torch.operators.training.planner import Planner
 
 if TYPE_CHECKING:
-    from airflow_sm_torch.operators.torch_job import TorchJobOperator
+    from airflow_sm_torch.operators.training.base import TrainingOperatorBase
 
 
-def lineage_of(operator: TorchJobOperator) -> OperatorLineage[Dataset, Any]:
+def lineage_of(operator: TrainingOperatorBase) -> OperatorLineage[Dataset, Any]:
     """Holds inlets and outlets too: the provider reads those only of a task that reports nothing itself."""
     planner, facts = Planner(operator), operator.model_facts
     spec = planner.arguments.spec

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk.log import mask_secret
 
 from airflow_sm_torch.backends.base import Plan
+from airflow_sm_torch.compat.masker import known_secrets
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.deployment import existing_deployment_id
@@ -25,7 +26,7 @@ from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.workspace.git_url import embedded_credentials
 
 if TYPE_CHECKING:
-    from airflow_sm_torch.operators.torch_job import TorchJobOperator
+    from airflow_sm_torch.operators.training.base import TrainingOperatorBase
 
 UNSET_DEPLOYMENT = "unset"
 DRY_RUN_ID = "dry-run"
@@ -34,7 +35,7 @@ DRY_RUN_ID = "dry-run"
 class Planner:
     def __init__(
         self,
-        operator: TorchJobOperator,
+        operator: TrainingOperatorBase,
         past: Past | None = None,
         *,
         log: Log | None = None,
@@ -47,7 +48,7 @@ class Planner:
             operator.common_arguments(),
             operator.engine_options(),
             config.is_sensitive,
-            known_secrets=config.known_secrets(),
+            known_secrets=known_secrets(),
         )
         spec = self.arguments.spec
         in_url = embedded_credentials(spec.git_config.repo) if spec and spec.git_config else ("", "")
@@ -77,7 +78,7 @@ class Planner:
 
     def masked(self, value: object) -> Any:
         """A plan also holds what a connection has added, which is read only as the plan is made."""
-        return self.arguments.secrets.including(config.known_secrets()).mask(value)
+        return self.arguments.secrets.including(known_secrets()).mask(value)
 
     def show_plan(self, run_id: str, map_index: int, deployment: str | None = None) -> dict[str, Any]:
         request = self.masked(self.plan(run_id, map_index, deployment).request)

@@ -31,11 +31,11 @@ from airflow_sm_torch.operators.training.planner import Planner
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.torch_job import TorchJobOperator
+    from airflow_sm_torch.operators.training.base import TrainingOperatorBase
 
 
 class RecordedTask:
-    def __init__(self, operator: TorchJobOperator, context: Context) -> None:
+    def __init__(self, operator: TrainingOperatorBase, context: Context) -> None:
         ti = context["ti"]
         self._operator = operator
         self._hooks: dict[Place, TorchJobHook] = {}
@@ -89,7 +89,7 @@ class RecordedTask:
         with suppress(Exception):
             return settings_of(Planner(self._operator))
         given = {name: getattr(self._operator, name) for name in TaskSettings.FROM_SPEC}
-        spec, _ = validate(JobSpec, {**given, "entry_point": "-m unknown"}, config.is_sensitive)
+        spec, _ = validate(JobSpec, given, config.is_sensitive)
         # Without their labels, the metrics would go to another series.
         return (
             TaskSettings.of(spec).model_copy(update={"metrics_namespace": None}) if spec else TaskSettings()

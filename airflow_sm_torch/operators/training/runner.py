@@ -30,15 +30,15 @@ from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.report import Report
-from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Step, Watch
+from airflow_sm_torch.lifecycle.steps import Resubmit, Step, Wait, Watch
 from airflow_sm_torch.lifecycle.submit.attempt import Attempt
 from airflow_sm_torch.lifecycle.watch.engine import Tracebacks
 from airflow_sm_torch.operators.common.deferral import defer
 from airflow_sm_torch.operators.exceptions import for_airflow, without_retry
 from airflow_sm_torch.operators.training.attempt import (
     check_released,
+    drive,
     new_attempt,
-    step_after,
     stop_with_retries,
     trigger_for,
 )
@@ -53,7 +53,7 @@ from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_sm_torch.operators.torch_job import TorchJobOperator
+    from airflow_sm_torch.operators.training.base import TrainingOperatorBase
 
 Answer = TypeVar("Answer")
 
@@ -72,7 +72,7 @@ _NO_RETRY = Stop(
 class AttemptRunner:
     """Only `start` reads the task's files. All else goes by the record and the trigger's event."""
 
-    def __init__(self, operator: TorchJobOperator, context: Context) -> None:
+    def __init__(self, operator: TrainingOperatorBase, context: Context) -> None:
         self._operator = operator
         self._context = context
         self._ti = context["ti"]
@@ -88,7 +88,7 @@ class AttemptRunner:
     def conclude(self, event: object) -> Any:
         step = self.guard(lambda: self._finisher.conclude(Report.from_event(event)))
         # Any submit goes through execute, where a subclass may set arguments.
-        if step == Pause(0):
+        if isinstance(step, Resubmit):
             return self._operator.execute(self._context)
         return self.guard(lambda: self._drive(step, lambda: self._attempt.advance()))
 
@@ -172,17 +172,16 @@ class AttemptRunner:
 
     def _drive(self, step: Step, advance: Callable[[], Step]) -> Any:
         """`advance` gives the step after a wait that is not for this try's own job."""
-        while not isinstance(step, Done):
-            step = step_after(self._finisher, step, self._wait(step)) or advance()
-        hook = self._task.hook_at(step.handle.place)
-        console_url = hook.links(step.handle, self._ti)["console_url"]
-        result = final_result(step, console_url, self._task.settings, hook, self._log)
-        if not step.status.released:
+        done = drive(step, self._finisher, advance, self._wait)
+        hook = self._task.hook_at(done.handle.place)
+        console_url = hook.links(done.handle, self._ti)["console_url"]
+        result = final_result(done, console_url, self._task.settings, hook, self._log)
+        if not done.status.released:
             return result
         self._finisher.keep_result(result)
         return self._deliver(result)
 
-    def _wait(self, step: Watch | AwaitRelease | Pause) -> object:
+    def _wait(self, step: Wait) -> object:
         """The event of the step's trigger, unless the task defers to it."""
         trigger = trigger_for(step, self._task.settings)
         if isinstance(trigger, TorchJobTrigger):

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import AwsRefusedError
+from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.hooks.base import TorchJobHook
-from airflow_sm_torch.hooks.cluster import ClusterHook
 from airflow_sm_torch.hooks.tasks import run_date
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem
 from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
 from airflow_sm_torch.lifecycle.submit.origin import Success
-from airflow_sm_torch.operators.gate import TorchModelGateOperator
-from airflow_sm_torch.operators.torch_job import TorchJobOperator
+from airflow_sm_torch.operators.models.base import GateOperatorBase
+from airflow_sm_torch.operators.training.base import TrainingOperatorBase
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -29,7 +29,7 @@ class Start(NamedTuple):
 
 
 def find_start(
-    operator: TorchJobOperator, context: Context, hook: TorchJobHook, last: Callable[[], Success | None]
+    operator: TrainingOperatorBase, context: Context, hook: TorchJobHook, last: Callable[[], Success | None]
 ) -> Start:
     if gate := _gate_after(operator):
         registry, ti = gate.registry_for(context, hook.place), context["ti"]
@@ -42,17 +42,19 @@ def find_start(
     return _checked(hook, success.model_uri or "", f"the last success, in run {success.run_id}")
 
 
-def _gate_after(operator: TorchJobOperator) -> TorchModelGateOperator | None:
+def _gate_after(operator: TrainingOperatorBase) -> GateOperatorBase | None:
     """The nearest gate downstream. One behind another training task judges that task's model."""
     dag = operator.get_dag()
     tasks: list[Any] = [dag.get_task(operator.task_id)] if dag else []
     seen: set[str] = set()
     while tasks:
         below = {task.task_id: task for upper in tasks for task in upper.downstream_list}
-        tasks = [task for name, task in below.items() if name not in seen and not _is(task, TorchJobOperator)]
+        tasks = [
+            task for name, task in below.items() if name not in seen and not _is(task, TrainingOperatorBase)
+        ]
         seen |= below.keys()
-        gates = [task for task in tasks if _is(task, TorchModelGateOperator)]
-        if len(gates) == 1 and isinstance(gates[0], TorchModelGateOperator):
+        gates = [task for task in tasks if _is(task, GateOperatorBase)]
+        if len(gates) == 1 and isinstance(gates[0], GateOperatorBase):
             return gates[0]
         if gates:
             names = ", ".join(sorted(gate.task_id for gate in gates))
@@ -67,7 +69,7 @@ def _is(task: Any, kind: type) -> bool:
 
 
 def _checked(hook: TorchJobHook, uri: str, story: str) -> Start:
-    if uri and not is_s3(uri) and isinstance(hook, ClusterHook):
+    if uri and not is_s3(uri) and options_model(hook.backend_name).reads_cluster_paths:
         return Start(CLUSTER_PATH + uri, story)
     # A folder's key prefix would match its namesakes too.
     uri = s3.code_prefix(uri) if is_s3(uri) else uri

@@ -21,8 +21,6 @@ _SEND_SECONDS = 30
 _LONGEST_GREETING_BYTES = 4096
 # A machine that has vanished is noticed within 90 seconds.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
-# Engines whose machines have other users. There, all nodes see the same folder of the job.
-_SHARED_MACHINES = ("local:", "slurm:")
 
 
 class JsonConnection:
@@ -109,7 +107,7 @@ def derived(key: bytes, purpose: str) -> str:
 def job_key(job: NodeJob, job_file: Path) -> bytes:
     """A key that only the job's nodes have: from job.json with its nonce, and a random file if shared."""
     key = job_file.read_bytes()
-    if job.id.startswith(_SHARED_MACHINES):
+    if job.shares_job_folder:
         path = job_file.with_name("peer-key")
         with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
             draft.write(os.urandom(32))

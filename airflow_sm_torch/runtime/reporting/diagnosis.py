@@ -62,7 +62,7 @@ _KNOWN_CAUSES = (
     ),
     _KnownCause(
         r"No space left on device|Disk quota exceeded",
-        "The disk is full. Write less, or give the job more room: on SageMaker, raise volume_size.",
+        "The disk is full. Write less, or give the job more room: raise volume_size, if it has one.",
     ),
     _KnownCause(
         r"uncorrectable ECC error|GPU has fallen off the bus",

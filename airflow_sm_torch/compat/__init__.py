@@ -1,0 +1,1 @@
+"""What differs between Airflow's versions, or is private to Airflow."""

@@ -1,0 +1,5 @@
+"""The public home of `SageMakerTorchHook`."""
+
+from airflow_sm_torch.backends.sagemaker.hook import SageMakerTorchHook
+
+__all__ = ["SageMakerTorchHook"]
