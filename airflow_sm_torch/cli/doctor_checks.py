@@ -14,7 +14,7 @@ from airflow_sm_torch.cli.doctor import ASSUMED_INSTANCE_TYPE
 from airflow_sm_torch.cli.doctor_report import DoctorReport
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_at, hook_class
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments, check_arguments
@@ -53,7 +53,7 @@ def _as_task(place: Place, arguments: argparse.Namespace) -> CheckedArguments:
         options.setdefault("instance_type", ASSUMED_INSTANCE_TYPE)
     task = check_arguments(place.backend, common, options, config.is_sensitive, not_yet_known={"entry_point"})
     misplaced = [
-        Problem(f"--{name.replace('_', '-')}", NO_VALUE, f"A job at {place} has no use for it. Leave it out.")
+        Problem.about(f"--{name.replace('_', '-')}", f"A job at {place} has no use for it. Leave it out.")
         for name in given
         if name in option_names() and name not in fields
     ]

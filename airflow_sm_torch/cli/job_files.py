@@ -19,7 +19,7 @@ from airflow_sm_torch.importers.formats import Format, format_of
 from airflow_sm_torch.importers.imported import Imported, refusal
 from airflow_sm_torch.importers.precedence import CallerValues, override_file
 from airflow_sm_torch.importers.reading import unreadable
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPES, JobSpec
 from airflow_sm_torch.job.validation import unknown_argument
@@ -68,7 +68,7 @@ class FileJob(NamedTuple):
 
 
 def _with_flag(problem: Problem) -> Problem:
-    flag = _FLAG_OF.get(problem.argument) if problem.value is NO_VALUE else None
+    flag = None if problem.shows_value else _FLAG_OF.get(problem.argument)
     return replace(problem, fix=f"{problem.fix} Its flag is {flag}.") if flag else problem
 
 
@@ -101,7 +101,7 @@ class JobFiles:
             return str(chosen[-1])
         if not self._flags.config and (self.overrides or self._flags.collection):
             fix = "Name a recipe or a root config. Or give --collection, and recipes=<name>."
-            raise InvalidJobError(Problem("FILE", NO_VALUE, fix))
+            raise InvalidJobError(Problem.about("FILE", fix))
         return self._flags.config  # type: ignore[no-any-return]
 
     def only(self) -> FileJob:
@@ -146,7 +146,7 @@ class JobFiles:
         try:
             cfg = component_dict(flags.cfg or "")
         except ValueError as error:
-            raise InvalidJobError(Problem("-cfg", NO_VALUE, str(error))) from None
+            raise InvalidJobError(Problem.about("-cfg", str(error))) from None
         return import_torchx(
             config,
             self.caller,

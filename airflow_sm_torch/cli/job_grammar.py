@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 COMMANDS = {
     "plan": "Print the request that a job's file makes. Calls no engine, and changes nothing.",
@@ -103,7 +103,7 @@ def parse_job_command(command: str, argv: Sequence[str]) -> argparse.Namespace:
         if slip or not (equals and flag.startswith("--")):
             meant = f"Did you mean {slip[0]}? " if slip else ""
             raise InvalidJobError(
-                Problem(flag, NO_VALUE, f"No such option. {meant}Put the script's own after --.")
+                Problem.about(flag, f"No such option. {meant}Put the script's own after --.")
             )
     arguments.script_args = [*others, *argv[end + 1 :]]
     return arguments

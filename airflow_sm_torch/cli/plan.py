@@ -14,7 +14,7 @@ from airflow_sm_torch.cli.job_files import FileJob, JobFiles
 from airflow_sm_torch.cli.progress import Progress
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.operators.training.planner import DRY_RUN_ID, UNSET_DEPLOYMENT, Planner
 
 _BLANKS: tuple[object, ...] = (None, [], {})
@@ -62,7 +62,7 @@ def plan(flags: argparse.Namespace, output: TextIO) -> None:
         print(json.dumps(answers if len(answers) > 1 else answers[0], indent=2), file=output)
     if failures and len(files.files) > 1:
         count = f"{len(failures):,} of {len(files.files):,} files"
-        raise InvalidJobError(Problem(count, NO_VALUE, "They could not be planned. The reasons are above."))
+        raise InvalidJobError(Problem.about(count, "They could not be planned. The reasons are above."))
     if failures:
         raise failures[0]
 

@@ -18,7 +18,7 @@ from airflow_sm_torch.decorators.packing import PACKAGE, as_json, pack
 from airflow_sm_torch.decorators.runner import LARGEST_JSON_BYTES, RESULT_FILE
 from airflow_sm_torch.decorators.source import source_of
 from airflow_sm_torch.hooks.config import is_sensitive
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, noting
+from airflow_sm_torch.job.errors import Problem, noting
 from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.lifecycle.submit.arguments import check_arguments
 from airflow_sm_torch.operators.arguments.parse_time import is_rendered, unknown_keywords
@@ -42,7 +42,7 @@ REFUSED_ARGUMENTS = {
 
 def check_definition(function: object, keywords: Mapping[str, Any]) -> None:
     """Refuse what is wrong with a function or its decorator's arguments, whatever it is called with."""
-    problems = [Problem(name, NO_VALUE, fix) for name, fix in REFUSED_ARGUMENTS.items() if name in keywords]
+    problems = [Problem.about(name, fix) for name, fix in REFUSED_ARGUMENTS.items() if name in keywords]
     problems += unknown_keywords(TorchFunctionOperator, keywords)
     problems += _code_in_s3(keywords.get("source_dir"))
     with noting(problems):
@@ -157,5 +157,5 @@ class TorchFunctionOperator(DecoratedOperator, TorchJobOperator):
                 arguments[name] = context[name]
             elif parameter.default is parameter.empty:
                 fix = "This run's context lacks it. Pass it to the function, or give it the default None."
-                problems.append(Problem(name, NO_VALUE, fix))
+                problems.append(Problem.about(name, fix))
         return arguments

@@ -12,7 +12,7 @@ from typing import Any
 from airflow_sm_torch.compat.masker import known_secrets
 from airflow_sm_torch.decorators import runner
 from airflow_sm_torch.decorators.source import FunctionSource
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import as_argument, passable
 from airflow_sm_torch.job.secrets import IsSensitive, Secrets
 
@@ -29,7 +29,7 @@ def as_json(arguments: Mapping[str, object], problems: list[Problem]) -> dict[st
         try:
             values[name] = json.loads(writer.write(value))
         except runner.NotJsonError as error:
-            problems.append(Problem(error.where, NO_VALUE, f"This argument of the function {error.why}"))
+            problems.append(Problem.about(error.where, f"This argument of the function {error.why}"))
     return values
 
 
@@ -56,7 +56,7 @@ def pack(
         except ValueError as error:
             if is_secret:
                 fix = f"This argument of the function holds a secret, so it cannot go in the bundle. {error}"
-                problems.append(Problem(name, NO_VALUE, fix))
+                problems.append(Problem.about(name, fix))
             else:
                 bundled[name] = value
         else:

@@ -13,7 +13,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType
 
 from airflow_sm_torch.decorators.runner import at_line, compiled
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 # What Python itself provides, in any module or class body.
 _IMPLICIT = {"__name__", "__annotations__", "__conditional_annotations__"}
@@ -35,7 +35,7 @@ def source_of(function: object) -> FunctionSource:
     """Raises `InvalidJobError` for what would not run from its source alone."""
     label = f"@task.torch {getattr(function, '__name__', type(function).__name__)}"
     if not callable(function):
-        raise InvalidJobError(Problem("@task.torch", NO_VALUE, "Give its arguments by name."))
+        raise InvalidJobError(Problem.about("@task.torch", "Give its arguments by name."))
     if hasattr(function, "__wrapped__"):
         fixes = [f"Another decorator has wrapped it. {_ALONE} {_WRAPPER}"]
     elif not isinstance(function, FunctionType) or function.__code__.co_name == "<lambda>":
@@ -48,7 +48,7 @@ def source_of(function: object) -> FunctionSource:
         fixes = ["Its source cannot be found, and source is what goes to the nodes. Define it in a .py file."]
     elif not (fixes := [_explain(function, name) for name in _outside_names(function, source)]):
         return source
-    raise InvalidJobError(*(Problem(label, NO_VALUE, fix) for fix in fixes))
+    raise InvalidJobError(*(Problem.about(label, fix) for fix in fixes))
 
 
 # Once for each function: the file may change on disk after it was imported.

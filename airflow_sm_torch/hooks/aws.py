@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.hooks.aws_models import LeanFileLoader
-from airflow_sm_torch.job.errors import NO_VALUE, AccessDeniedError, EngineError, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import AccessDeniedError, EngineError, InvalidJobError, Problem
 
 if TYPE_CHECKING:
     from airflow.providers.amazon.aws.hooks.base_aws import AwsBaseHook
@@ -42,7 +42,7 @@ class AwsConnection:
             region = self.region_name or self._hook.region_name or self._session.region_name
         if not region:
             fix = f"Give it, or put region_name in the extra of the connection {self.conn_id}."
-            raise InvalidJobError(Problem("region_name", NO_VALUE, fix))
+            raise InvalidJobError(Problem.about("region_name", fix))
         return str(region)
 
     def clients(self, *, retrying: bool) -> Aws:
@@ -103,7 +103,7 @@ class AwsConnection:
         try:
             hook = AwsBaseHook(self.conn_id, self.verify, self.region_name, config=self.botocore_config)
         except (TypeError, ValueError) as error:
-            raise InvalidJobError(Problem("botocore_config", NO_VALUE, f"Correct it: {error}.")) from None
+            raise InvalidJobError(Problem.about("botocore_config", f"Correct it: {error}.")) from None
         # The Amazon provider would go on with the machine's own credentials, perhaps of another account.
         if self.conn_id not in (None, "", DEFAULT_AWS_CONNECTION) and not hook.conn_config:
             raise AccessDeniedError(f"The connection {self.conn_id!r} is not defined, or cannot be read.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_at
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 from airflow_sm_torch.lifecycle.reaper import Orphan, Reaper, Tasks
@@ -23,7 +23,7 @@ def reap(
             "Set it, to a value that no other Airflow has. A copy of this database would share a generated "
             "id, and its reaper would stop this deployment's jobs."
         )
-        raise InvalidJobError(Problem("[sm_torch] deployment_id", NO_VALUE, fix))
+        raise InvalidJobError(Problem.about("[sm_torch] deployment_id", fix))
     orphans: list[Orphan] = []
     troubles = [] if targets else config.mistyped_targets()
     for place in config.places(targets):

@@ -43,7 +43,7 @@ class Imported:
 def refusal(path: Path, problems: Iterable[Problem]) -> InvalidJobError:
     """For problems whose `argument` is a key of the file."""
     return InvalidJobError(
-        *(Problem(f"{path}: {each.argument}", _shown(each), each.fix) for each in problems)
+        *(replace(each, argument=f"{path}: {each.argument}", value=_shown(each)) for each in problems)
     )
 
 

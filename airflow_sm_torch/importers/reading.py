@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 # Some twenty times the largest public recipe.
 LARGEST_FILE_BYTES = 512 * 1024
@@ -26,4 +26,4 @@ def read_text(path: Path) -> str:
 
 def unreadable(path: Path, fix: str) -> InvalidJobError:
     """For a problem of the whole file."""
-    return InvalidJobError(Problem(str(path), NO_VALUE, fix))
+    return InvalidJobError(Problem.about(str(path), fix))

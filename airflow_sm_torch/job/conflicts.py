@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from airflow_sm_torch.job.declaration import names_where
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import CHANNEL_NAME, CLOUDWATCH_NAME, S3_URI
 from airflow_sm_torch.job.spec import CLUSTER_PATH, INPUT_FOLDER, JobSpec, is_s3
 
@@ -30,25 +30,24 @@ def conflicts_in(spec: JobSpec) -> Iterator[Problem]:
         if not path.startswith("/"):
             yield Problem(argument, CLUSTER_PATH + path, "Write cluster:///absolute/path.")
     for name in spec.secrets.keys() & spec.environment.keys():
-        yield Problem(f"secrets[{name!r}]", NO_VALUE, "environment has that variable too. Drop one.")
+        yield Problem.about(f"secrets[{name!r}]", "environment has that variable too. Drop one.")
     yield from _launcher_conflicts(spec)
     yield from _file_conflicts(spec)
     yield from _cloudwatch_conflicts(spec)
     size = sum(len(text.encode(errors="replace")) + 9 for text in (*spec.argv, *spec.environment.values()))
     if size > LONGEST_COMMAND_BYTES:
         fix = f"They take {size:,} bytes; the limit is {LONGEST_COMMAND_BYTES:,}. Pass a file instead."
-        yield Problem("arguments, hyperparameters and environment", NO_VALUE, fix)
+        yield Problem.about("arguments, hyperparameters and environment", fix)
 
 
 def _launcher_conflicts(spec: JobSpec) -> Iterator[Problem]:
     if spec.launcher == "image":
         need_runtime = names_where(JobSpec, lambda traits: traits.needs_runtime)
         for name in filter(lambda name: getattr(spec, name), need_runtime):
-            yield Problem(name, NO_VALUE, "The image's own entry point makes no use of it. Remove it.")
+            yield Problem.about(name, "The image's own entry point makes no use of it. Remove it.")
     elif not spec.entry_point:
-        yield Problem(
+        yield Problem.about(
             "entry_point",
-            NO_VALUE,
             "It is required with this launcher. Give it a value.",
             depends_on=("launcher",),
         )
@@ -73,21 +72,20 @@ def _file_conflicts(spec: JobSpec) -> Iterator[Problem]:
         )
         if is_in_no_channel or {"", ".", ".."} & set(parts):
             fix = f"Give a file's path in the bundle, or {INPUT_FOLDER}<channel>/<name>."
-            yield Problem(f"files[{path!r}]", NO_VALUE, fix)
+            yield Problem.about(f"files[{path!r}]", fix)
 
 
 def _cloudwatch_conflicts(spec: JobSpec) -> Iterator[Problem]:
     if len(spec.metrics_labels) > _MOST_LABELS:
         fix = f"CloudWatch takes at most {_MOST_LABELS} dimensions, not {len(spec.metrics_labels):,}."
-        yield Problem("metrics_labels", NO_VALUE, fix)
+        yield Problem.about("metrics_labels", fix)
     if spec.metrics_labels and not spec.metrics_namespace:
-        yield Problem(
+        yield Problem.about(
             "metrics_labels",
-            NO_VALUE,
             "They need metrics_namespace. Set that, or drop them.",
             depends_on=("metrics_namespace",),
         )
     for name in spec.metric_definitions if spec.metrics_namespace else ():
         if not re.fullmatch(CLOUDWATCH_NAME, name):
             fix = "With metrics_namespace, use up to 255 ASCII characters for a name."
-            yield Problem(f"metric_definitions[{name!r}]", NO_VALUE, fix)
+            yield Problem.about(f"metric_definitions[{name!r}]", fix)

@@ -18,13 +18,6 @@ class SmTorchError(Exception):
     """Base of this package's errors. Its message is fit to show without a traceback."""
 
 
-class _NoValue:
-    """Marks a problem whose value is absent, or must not be shown."""
-
-
-NO_VALUE = _NoValue()
-
-
 @dataclass(frozen=True)
 class Problem:
     """One thing wrong with a task's arguments. `fix` says what is wrong and what to do, in sentences."""
@@ -34,6 +27,12 @@ class Problem:
     fix: str
     # Other parameters whose defaults bring it about. While one of them is not known, it is no problem yet.
     depends_on: tuple[str, ...] = ()
+    shows_value: bool = True
+
+    @classmethod
+    def about(cls, argument: str, fix: str, depends_on: tuple[str, ...] = ()) -> Problem:
+        """For an argument whose value is absent, or must not be shown."""
+        return cls(argument, None, fix, depends_on, shows_value=False)
 
     @property
     def parameter(self) -> str:
@@ -41,7 +40,7 @@ class Problem:
         return re.split(r"\W", self.argument)[0]
 
     def __str__(self) -> str:
-        if self.value is NO_VALUE:
+        if not self.shows_value:
             return f"{self.argument}: {self.fix}"
         shown = repr(self.value)
         if len(shown) > _LONGEST_SHOWN_VALUE:

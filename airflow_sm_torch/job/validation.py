@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.errors import Problem, suggest
 
 if TYPE_CHECKING:
     from airflow_sm_torch.job.secrets import IsSensitive
@@ -25,8 +25,8 @@ _NATIVE_RENDERING = "A template renders one only with render_template_as_native_
 
 
 def unknown_argument(name: str, known: Iterable[str], within: str = "") -> Problem:
-    return Problem(
-        within + name, NO_VALUE, _OURS_TO_CONTROL.get(name) or f"No such argument. {suggest(name, known)}"
+    return Problem.about(
+        within + name, _OURS_TO_CONTROL.get(name) or f"No such argument. {suggest(name, known)}"
     )
 
 
@@ -41,7 +41,7 @@ def validate(
     given = {name: value for name, value in values.items() if value is not None}
     # Checking an iterator while the DAG is parsed would leave nothing of it for the job.
     problems = {
-        name: Problem(name, NO_VALUE, "An iterator can be read only once. Give a list.")
+        name: Problem.about(name, "An iterator can be read only once. Give a list.")
         for name, value in given.items()
         if isinstance(value, Iterator)
     }
@@ -68,7 +68,7 @@ def _as_problem(model: type[BaseModel], detail: ErrorDetails, is_sensitive: IsSe
     first, *inner = detail["loc"]
     argument = str(first) + "".join(f"[{step!r}]" for step in inner if step != "[key]")
     if detail["type"] == "missing":
-        return Problem(argument, NO_VALUE, "It is required. Give it a value.")
+        return Problem.about(argument, "It is required. Give it a value.")
     if detail["type"] == "extra_forbidden":
         if not inner:
             return unknown_argument(str(first), model.model_fields)
@@ -78,9 +78,9 @@ def _as_problem(model: type[BaseModel], detail: ErrorDetails, is_sensitive: IsSe
     if detail["type"] in ("list_type", "dict_type", "model_type"):
         fix = "Give a list." if detail["type"] == "list_type" else "Give a dict."
         if isinstance(value, str) and value.startswith(("[", "{")):
-            return Problem(argument, NO_VALUE, f"It is a string. {fix} {_NATIVE_RENDERING}")
+            return Problem.about(argument, f"It is a string. {fix} {_NATIVE_RENDERING}")
     if first == "secrets" or any(is_sensitive(str(step)) for step in detail["loc"]):
-        return Problem(argument, NO_VALUE, fix)
+        return Problem.about(argument, fix)
     return Problem(argument, masked_by_key(value, is_sensitive), fix)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.operators.arguments.signature import Given
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.operators.torch_job import TorchJobOperator
@@ -48,7 +48,7 @@ class TorchHelmChartOperator(TorchJobOperator):
         given, defaults = locals(), kwargs.get("default_args") or {}
         if stray := [name for name in _REFUSED if name in kwargs and name not in defaults]:
             fix = "The chart says what runs. Remove it, and use the chart's values."
-            raise RefusedArgumentsError(*(Problem(name, NO_VALUE, fix) for name in stray))
+            raise RefusedArgumentsError(*(Problem.about(name, fix) for name in stray))
         # Given outright, or a DAG's default_args would fill them. The chart starts its own programs.
         ours = {
             "backend": "kubernetes",

@@ -15,7 +15,7 @@ from airflow_sm_torch.backends.registry import option_names
 from airflow_sm_torch.importers.anubis import import_descriptor
 from airflow_sm_torch.importers.imported import Imported, refusal
 from airflow_sm_torch.importers.precedence import CallerValues, override_descriptor
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPES
 from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.operators.arguments.literals import as_literals
@@ -80,9 +80,9 @@ def _problems(keywords: Mapping[str, Any], options: object) -> Iterator[Problem]
         known = {*COMMON_ARGUMENTS, "conn_id", *_dag_keywords(keywords), *option_names()}
         yield unknown_argument(problem.argument, known)
     if not isinstance(options, Mapping | None):
-        yield Problem("options", NO_VALUE, "Give a dict.")
+        yield Problem.about("options", "Give a dict.")
     if not isinstance(keywords.get("arguments"), list | tuple | None):
-        yield Problem("arguments", NO_VALUE, "Give a list, whose items may be templates.")
+        yield Problem.about("arguments", "Give a list, whose items may be templates.")
 
 
 def _taken(keywords: dict[str, Any], names: set[str]) -> dict[str, Any]:

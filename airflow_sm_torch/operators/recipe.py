@@ -15,7 +15,7 @@ from airflow_sm_torch.importers.precedence import (
     override_recipe,
     override_unless_none,
 )
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.operators.arguments.checks import literal_problems
 from airflow_sm_torch.operators.arguments.signature import Given
@@ -145,7 +145,7 @@ class HyperPodRecipeOperator(TorchJobOperator):
         base = self.base_folder()
         paths = {name: resolved(str(given), base) for name in _FILES if (given := getattr(self, name))}
         if (file := paths.pop("recipe", None)) is None:
-            raise InvalidJobError(Problem("recipe", NO_VALUE, "Give a file, or a name in collection."))
+            raise InvalidJobError(Problem.about("recipe", "Give a file, or a name in collection."))
         options = self.options if isinstance(self.options, Mapping) else {}
         kind = options.get("instance_type") or self.instance_type
         stated = (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.operators.arguments.signature import Given, split_keywords, takes_fields_of
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.operators.torch_job import TorchJobOperator
@@ -42,7 +42,7 @@ class SageMakerTorchOperator(TorchJobOperator, SageMakerAttributes):
         defaults = others.get("default_args") or {}
         if stray := [name for name in ours if name in others and name not in defaults]:
             fix = "It is TorchJobOperator's. Give aws_conn_id, and each option as an argument of its own."
-            raise RefusedArgumentsError(*(Problem(name, NO_VALUE, fix) for name in stray))
+            raise RefusedArgumentsError(*(Problem.about(name, fix) for name in stray))
         super().__init__(**{**others, **ours})
         # The options live on as attributes, which is where templating finds them.
         self.options = None

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.registry.rule import Rival
 from airflow_sm_torch.registry.store import VersionSummary
 from airflow_sm_torch.registry.version import ModelEntry, ModelVerdict, ModelVersion
@@ -57,7 +57,7 @@ def metadata(entry: ModelEntry) -> dict[str, str]:
     parts = [packed[start : start + _LONGEST_VALUE] for start in range(0, len(packed), _LONGEST_VALUE)]
     if len(parts) > _MOST_PARTS:
         fix = "They do not fit a model package's metadata. Report fewer, or shorten their names."
-        raise InvalidJobError(Problem("candidate['metrics']", NO_VALUE, fix))
+        raise InvalidJobError(Problem.about("candidate['metrics']", fix))
     for_people = {
         "dag_id": entry.dag_id,
         "run_id": entry.run_id,

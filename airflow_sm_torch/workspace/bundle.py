@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from types import MappingProxyType
 
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.workspace.archive import Bundle, BundleFile
 from airflow_sm_torch.workspace.credentials import looks_like_a_key, warnings_about
 from airflow_sm_torch.workspace.ignore import IgnoreRules
@@ -128,7 +128,7 @@ def _add_extra_file(walker: Walker, files: dict[str, SourceFile], name: str, pat
     else:
         files.update((file.name, file) for file in walker.walk(path, "source_dir", str(place)))
         return
-    walker.problems.append(Problem("source_dir", NO_VALUE, fix))
+    walker.problems.append(Problem.about("source_dir", fix))
 
 
 def _read(
@@ -142,7 +142,7 @@ def _read(
         try:
             entries[file.name] = BundleFile.read(source)
         except OSError as error:
-            problems.append(Problem(file.argument, NO_VALUE, explain_unreadable(source, error)))
+            problems.append(Problem.about(file.argument, explain_unreadable(source, error)))
     if problems:
         raise InvalidJobError(*problems)
     keys = [file.name for file in files if looks_like_a_key(file.name, file.source if file.is_link else None)]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, SmTorchError
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.workspace.git_program import Git, GitFailedError, Login
 from airflow_sm_torch.workspace.git_url import (
     embedded_credentials,
@@ -97,7 +97,7 @@ def _problems(source: GitSource) -> Iterator[Problem]:
         yield Problem("git_config.repo", shown, "Give the repository's URL or path.")
     elif is_http(repo) and _AT_SIGN_IN_PATH.search(repo):
         fix = "The URL is ambiguous. Write / in a password as %2F, and @ in a path as %40."
-        yield Problem("git_config.repo", NO_VALUE, fix)
+        yield Problem.about("git_config.repo", fix)
     elif is_http(repo) and not _HTTP_ORIGIN.match(shown):
         yield Problem("git_config.repo", shown, "Give a URL such as https://host/team/project.git.")
     if source.commit and not _COMMIT.fullmatch(source.commit):
@@ -113,7 +113,7 @@ def _problems(source: GitSource) -> Iterator[Problem]:
     for name, text in texts.items():
         if text and _CONTROL_CHARACTER.search(text):
             fix = "It holds a line break or another control character. Remove that."
-            yield Problem(f"git_config.{name}", NO_VALUE, fix)
+            yield Problem.about(f"git_config.{name}", fix)
 
 
 def _login(source: GitSource) -> Login | None:
@@ -186,7 +186,7 @@ def _explain(source: GitSource, said: str) -> SmTorchError:
     if _LOGIN_REFUSED.search(said):
         name = "password" if source.password and not source.token else "token"
         fix = f"Access was refused. Give a token, or a username and password, that may read {repo}."
-        return InvalidJobError(Problem(f"git_config.{name}", NO_VALUE, f"{fix} {evidence}"))
+        return InvalidJobError(Problem.about(f"git_config.{name}", f"{fix} {evidence}"))
     if _SSH_REFUSED.search(said):
         fix = "SSH needs a key on the worker that may read it, and the server in known_hosts."
         return InvalidJobError(Problem("git_config.repo", repo, f"{fix} {evidence}"))

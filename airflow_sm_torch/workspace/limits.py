@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.workspace.walk import SourceFile
 
 _PLACES_SHOWN = 5
@@ -40,7 +40,7 @@ def _problem(
     largest = places.most_common(_PLACES_SHOWN)
     listing = ", ".join(f"{place} ({show(weight)})" for (place, _), weight in largest)
     (_, argument), _ = largest[0]
-    return Problem(argument, NO_VALUE, f"{headline} Largest: {listing}. {fix}")
+    return Problem.about(argument, f"{headline} Largest: {listing}. {fix}")
 
 
 def _show_bytes(size: int) -> str:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, any_about, noting
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, any_about, noting
 from airflow_sm_torch.job.spec import CLUSTER_PATH, GitConfig, JobSpec, is_on_cluster, is_s3, location
 from airflow_sm_torch.runtime.job import DEFAULT_REQUIREMENTS
 from airflow_sm_torch.workspace.bundle import Bundle, collect, collect_input
@@ -97,7 +97,7 @@ def _written(files: Mapping[str, str], stack: ExitStack) -> tuple[Path, dict[str
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(text.encode())
         except (OSError, UnicodeError) as error:
-            raise InvalidJobError(Problem(f"files[{name!r}]", NO_VALUE, f"Correct it: {error}")) from None
+            raise InvalidJobError(Problem.about(f"files[{name!r}]", f"Correct it: {error}")) from None
     return folder, {name: folder / name for name in files}
 
 

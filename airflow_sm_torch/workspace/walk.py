@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.workspace.ignore import IgnoreRules
 from airflow_sm_torch.workspace.patterns import IgnoreFileError
 
@@ -47,7 +47,7 @@ class Walker:
         try:
             status = path.stat()
         except OSError as error:
-            self.problems.append(Problem(argument, NO_VALUE, explain_unreadable(path, error)))
+            self.problems.append(Problem.about(argument, explain_unreadable(path, error)))
             return
         if stat.S_ISREG(status.st_mode):
             yield SourceFile(
@@ -61,10 +61,10 @@ class Walker:
                 try:
                     yield from self._list(folder, argument, pending)
                 except IgnoreFileError as error:
-                    self.problems.append(Problem(argument, NO_VALUE, str(error)))
+                    self.problems.append(Problem.about(argument, str(error)))
                 except OSError as error:
                     fix = explain_unreadable(Path(folder.path), error)
-                    self.problems.append(Problem(argument, NO_VALUE, fix))
+                    self.problems.append(Problem.about(argument, fix))
         else:
             self.problems.append(Problem(argument, str(path), "Give a folder or a regular file."))
 
@@ -89,7 +89,7 @@ class Walker:
                     # A broken link is of neither kind, so a rule for either excuses it.
                     if not (rules and any(rules.why_dropped(entry.path, kind) for kind in (False, True))):
                         fix = explain_unreadable(Path(entry.path), error)
-                        self.problems.append(Problem(argument, NO_VALUE, fix))
+                        self.problems.append(Problem.about(argument, fix))
 
     def _rules_inside(self, folder: _Folder) -> IgnoreRules | None:
         if folder.outer_rules:

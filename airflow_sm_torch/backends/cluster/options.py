@@ -5,7 +5,7 @@ from typing import Annotated
 
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.errors import Problem, suggest
 from airflow_sm_torch.job.fields import (
     LARGEST_NUMBER,
     S3_URI,
@@ -90,4 +90,4 @@ class ClusterOptions(EngineOptions):
                     "A cluster has no manifests, sharding, streaming, EFS or FSx channels. Give an S3 "
                     "prefix, a local path, or cluster:///path for a file system that the nodes mount."
                 )
-                yield Problem(f"inputs[{name!r}]", NO_VALUE, fix)
+                yield Problem.about(f"inputs[{name!r}]", fix)

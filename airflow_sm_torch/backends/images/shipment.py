@@ -14,7 +14,6 @@ from typing import Any
 from airflow_sm_torch.backends.base import Backend, BaseImage, Job, Plan
 from airflow_sm_torch.backends.images.tools import ImageTools
 from airflow_sm_torch.job.errors import (
-    NO_VALUE,
     EngineUnreachableError,
     InvalidJobError,
     Problem,
@@ -210,7 +209,7 @@ def _target(given: str) -> Address:
 
 def _base(given: str | None) -> Address:
     if given is None:
-        raise InvalidJobError(Problem(_BASE, NO_VALUE, "image_repo needs a base for the code. Give one."))
+        raise InvalidJobError(Problem.about(_BASE, "image_repo needs a base for the code. Give one."))
     if re.fullmatch(_NOT_IN_A_REGISTRY, given):
         fix = "image_repo needs a base in a registry, written <registry>/<repository>:<tag>. Drop one."
         raise InvalidJobError(Problem(_BASE, given, fix))
@@ -220,4 +219,4 @@ def _base(given: str | None) -> Address:
 def _misspelt_dockerfile(bundle: Bundle) -> Iterator[Problem]:
     for name in bundle.files if DOCKERFILE not in bundle.files else ():
         if name.lower() == DOCKERFILE.lower():
-            yield Problem("source_dir", NO_VALUE, f"Its {name} would not be built. Rename it {DOCKERFILE}.")
+            yield Problem.about("source_dir", f"Its {name} would not be built. Rename it {DOCKERFILE}.")

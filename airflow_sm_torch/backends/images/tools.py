@@ -13,7 +13,7 @@ from typing import Any
 
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
 from airflow_sm_torch.backends.environment import job_environment
-from airflow_sm_torch.job.errors import NO_VALUE, AccessDeniedError, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem
 from airflow_sm_torch.workspace.image.address import Address
 from airflow_sm_torch.workspace.image.spec import DOCKERFILE
 
@@ -43,7 +43,7 @@ class ImageTools:
             f"Building {DOCKERFILE} needs one of {', '.join(_BUILDERS)}. Install it on the workers, or give "
             f"its path. To lay the code over the base instead, list {DOCKERFILE} in .smtorchignore."
         )
-        raise InvalidJobError(Problem("[sm_torch] image_builder", given or NO_VALUE, fix))
+        raise InvalidJobError(Problem("[sm_torch] image_builder", given, fix, shows_value=bool(given)))
 
     @contextmanager
     def logged_in(self, images: Mapping[str, Address]) -> Iterator[dict[str, str]]:

@@ -26,7 +26,6 @@ from airflow_sm_torch.backends.kubernetes.payload import mount_of
 from airflow_sm_torch.backends.kubernetes.server import server_of
 from airflow_sm_torch.backends.kubernetes.status import ended_for, status_of
 from airflow_sm_torch.job.errors import (
-    NO_VALUE,
     EngineError,
     InvalidJobError,
     NameTakenError,
@@ -168,7 +167,7 @@ class KubernetesBackend(ClusterBackend[KubernetesOptions]):
                         "kind", thing["kind"], "The cluster lacks it. Install its operator, or drop kind."
                     )
                 ) from None
-            raise InvalidJobError(Problem("Kubernetes refused the job", NO_VALUE, error.message)) from None
+            raise InvalidJobError(Problem.about("Kubernetes refused the job", error.message)) from None
 
     def _adopt(self, workload: Object, dependents: list[Object]) -> None:
         for thing in dependents:
@@ -261,10 +260,10 @@ def _lacks(job: Job[KubernetesOptions]) -> Iterator[Problem]:
     """What neither the task nor its connection has given."""
     spec, options = job.spec, job.options
     if not spec.image_uri:
-        yield Problem("image_uri", NO_VALUE, "Kubernetes needs one. Give any image with python3 and torch.")
+        yield Problem.about("image_uri", "Kubernetes needs one. Give any image with python3 and torch.")
     lasting = "Give s3://bucket/prefix, or a folder in one of the option volumes."
     if not spec.output_path and spec.launcher == "torchrun":
-        yield Problem("output_path", NO_VALUE, f"Without it the model would go with its pod. {lasting}")
+        yield Problem.about("output_path", f"Without it the model would go with its pod. {lasting}")
     paths = {
         "output_path": spec.output_path,
         "checkpoint_dir": options.checkpoint_dir,

@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions, Gibibytes, Location
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import (
     Text,
     WholeSeconds,
@@ -138,28 +138,24 @@ class KubernetesOptions(ClusterOptions):
         pod = self.pod_override.get("spec", {})
         containers = pod.get("containers", []) if isinstance(pod, dict) else None
         if set(self.pod_override) - {"metadata", "spec"} or not isinstance(containers, list):
-            yield Problem(
-                "pod_override", NO_VALUE, 'Give a pod template: {"metadata": {...}, "spec": {...}}.'
-            )
+            yield Problem.about("pod_override", 'Give a pod template: {"metadata": {...}, "spec": {...}}.')
             return
         if not all(
             isinstance(container, dict) and container.get("name") == CONTAINER for container in containers
         ):
             fix = f"Name the container {CONTAINER}. Give a sidecar in initContainers, with a restartPolicy."
-            yield Problem("pod_override", NO_VALUE, fix)
+            yield Problem.about("pod_override", fix)
             return
         if not all(
             isinstance(each, list)
             for each in (pod.get("volumes", []), *(one.get("volumeMounts", []) for one in containers))
         ):
-            yield Problem(
-                "pod_override", NO_VALUE, "The job needs its own volumes. Give a list, to add to them."
-            )
+            yield Problem.about("pod_override", "The job needs its own volumes. Give a list, to add to them.")
         ours = {key for container in containers for key in container}
         for key in sorted(
             {*ours & {"command", "args"}, *pod.keys() & {"restartPolicy", "hostname", "subdomain"}}
         ):
-            yield Problem("pod_override", NO_VALUE, f"This provider controls {key}. Remove it.")
+            yield Problem.about("pod_override", f"This provider controls {key}. Remove it.")
 
 
 def _misplaced_files(spec: JobSpec) -> Iterator[Problem]:
@@ -167,11 +163,11 @@ def _misplaced_files(spec: JobSpec) -> Iterator[Problem]:
     for path, text in files.items():
         folders = set(map(str, PurePosixPath(path).parents))
         if RUNTIME_FOLDER in (path, *folders):
-            yield Problem(f"files[{path!r}]", NO_VALUE, "This provider's runtime is there. Choose another.")
+            yield Problem.about(f"files[{path!r}]", "This provider's runtime is there. Choose another.")
         for file in folders & files.keys():
-            yield Problem(f"files[{path!r}]", NO_VALUE, f"{file} is a file too, not a folder. Rename one.")
+            yield Problem.about(f"files[{path!r}]", f"{file} is a file too, not a folder. Rename one.")
         if re.search("[\ud800-\udfff]", text):
-            yield Problem(f"files[{path!r}]", NO_VALUE, "It holds a lone surrogate. Give valid Unicode.")
+            yield Problem.about(f"files[{path!r}]", "It holds a lone surrogate. Give valid Unicode.")
 
 
 def _beyond_an_image(spec: JobSpec) -> Iterator[Problem]:
@@ -179,10 +175,10 @@ def _beyond_an_image(spec: JobSpec) -> Iterator[Problem]:
     reason = "The image's own entry point runs without this provider's runtime."
     for name, reference in spec.secrets.items():
         if not reference.startswith(SECRET_SCHEME):
-            yield Problem(f"secrets[{name!r}]", NO_VALUE, f"{reason} Use kubernetes://<secret>/<key>.")
+            yield Problem.about(f"secrets[{name!r}]", f"{reason} Use kubernetes://<secret>/<key>.")
     relative = [path for path in spec.files if not path.startswith("/")]
     for path in (*relative, *(each.path for each in spec.downloads if not each.path.startswith("/"))):
         yield Problem("files" if path in relative else "downloads", path, f"{reason} Give an absolute path.")
     if spec.server:
         fix = f"{reason} Name that program in entry_point, with the launcher plain."
-        yield Problem("server", NO_VALUE, fix)
+        yield Problem.about("server", fix)

@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.aws import Aws, translated
 from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.launch import RUNTIME_FILE
-from airflow_sm_torch.job.errors import NO_VALUE, EngineError, Problem
+from airflow_sm_torch.job.errors import EngineError, Problem
 from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.workspace.bundle import Bundle
@@ -62,7 +62,7 @@ class Payload:
                     f"Its {content.size:,} bytes do not fit in a ConfigMap. Set code_location to S3, "
                     "or to a volume that this worker mounts at the same path as the pods."
                 )
-                yield Problem(argument, NO_VALUE, fix)
+                yield Problem.about(argument, fix)
 
     def upload(self, aws: Aws) -> list[str]:
         done = []

@@ -20,7 +20,7 @@ from airflow_sm_torch.backends.kubernetes.options import (
 )
 from airflow_sm_torch.backends.kubernetes.payload import LARGEST_OBJECT_BYTES, Payload
 from airflow_sm_torch.backends.launch import JOB_FILE, RUNTIME_FILE
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.runtime.setup.nodes import ADDRESS_VARIABLE
 
@@ -54,7 +54,7 @@ class Pod:
     def hold(self, argument: str, contents: Mapping[str, bytes], *, is_secret: bool) -> Object:
         if (size := sum(map(len, contents.values()))) > LARGEST_OBJECT_BYTES:
             fix = f"They take {size:,} bytes; the limit is {LARGEST_OBJECT_BYTES:,}. Pass an input instead."
-            self.problems.append(Problem(argument, NO_VALUE, fix))
+            self.problems.append(Problem.about(argument, fix))
         self.holders.append(holder(self.builder.name, contents, is_secret=is_secret))
         return self.holders[-1]
 

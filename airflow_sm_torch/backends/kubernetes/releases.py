@@ -17,7 +17,7 @@ from airflow_sm_torch.backends.kubernetes.kinds import Kind, Object
 from airflow_sm_torch.backends.kubernetes.manifests import own_metadata
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.kubernetes.status import epoch
-from airflow_sm_torch.job.errors import NO_VALUE, EngineError, InvalidJobError, NameTakenError, Problem
+from airflow_sm_torch.job.errors import EngineError, InvalidJobError, NameTakenError, Problem
 from airflow_sm_torch.job.states import FailureClass, JobState, JobStatus
 from airflow_sm_torch.workspace.sources import resolved
 
@@ -86,7 +86,7 @@ def install(api: Api, helm: Helm, name: str, release: Release) -> None:
     except RefusedError as error:
         if error.code == 409:
             raise NameTakenError(error.message) from None
-        raise InvalidJobError(Problem("Kubernetes refused the job", NO_VALUE, error.message)) from None
+        raise InvalidJobError(Problem.about("Kubernetes refused the job", error.message)) from None
     try:
         helm.install(name, _chart(release.job), options.values, options.helm_timeout)
     except HelmError as error:

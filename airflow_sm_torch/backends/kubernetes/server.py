@@ -17,7 +17,7 @@ from airflow_sm_torch.backends.kubernetes.pods import LINGER_SECONDS, Pod, in_ro
 from airflow_sm_torch.backends.kubernetes.status import ended_for
 from airflow_sm_torch.backends.launch import lifeline_port
 from airflow_sm_torch.backends.servers import lifeline, server_job
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.node_work import Server
 from airflow_sm_torch.job.validation import validate
 
@@ -32,7 +32,7 @@ _OVERDUE_SECONDS = 90
 def server_options(job: Job[KubernetesOptions], server: Server) -> tuple[KubernetesOptions, list[Problem]]:
     given = server.options
     fix = "The server has the job's. Set it there."
-    problems = [Problem(name, NO_VALUE, fix) for name in sorted(given.keys() & _ONLY_THE_JOBS)]
+    problems = [Problem.about(name, fix) for name in sorted(given.keys() & _ONLY_THE_JOBS)]
     # Another type of machine has its own devices.
     dropped = {"kind", "checkpoint_dir", *(("gpus", "efa") if "instance_type" in given else ())}
     values = {

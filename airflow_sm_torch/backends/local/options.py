@@ -5,7 +5,7 @@ from typing import Literal
 
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import WholeSeconds, Word
 from airflow_sm_torch.job.spec import JobSpec, location
 
@@ -43,4 +43,4 @@ class LocalOptions(EngineOptions):
             kind = channel["DataSource"].get("S3DataSource", {}).get("S3DataType", "S3Prefix")
             if location(channel) is None or kind != "S3Prefix":
                 fix = "A local job reads no manifest, EFS or FSx. Give a local path or an S3 prefix."
-                yield Problem(f"inputs[{name!r}]", NO_VALUE, fix)
+                yield Problem.about(f"inputs[{name!r}]", fix)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from airflow_sm_torch.job.errors import NO_VALUE, EngineUnreachableError, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import EngineUnreachableError, InvalidJobError, Problem
 
 _DASHBOARD_PORT = 8265
 _MOST_CHARACTERS = 2_000_000
@@ -22,9 +22,9 @@ def normal(given: str, argument: str, port: int | None = None, scheme: str | Non
         url = urlsplit(text if is_url else f"{'https' if scheme == 'https' else 'http'}://{text}")
         port = None if url.port else port or (None if is_url or url.scheme == "https" else _DASHBOARD_PORT)
     except ValueError as error:
-        raise InvalidJobError(Problem(argument, NO_VALUE, f"Write http://host:8265. {error}.")) from None
+        raise InvalidJobError(Problem.about(argument, f"Write http://host:8265. {error}.")) from None
     if "@" in url.netloc or url.query:
-        raise InvalidJobError(Problem(argument, NO_VALUE, "It may hold no login. Put that in a connection."))
+        raise InvalidJobError(Problem.about(argument, "It may hold no login. Put that in a connection."))
     if url.scheme not in ("http", "https") or url.hostname in (None, "auto"):
         raise InvalidJobError(
             Problem(argument, given, "Give the dashboard's address, such as http://host:8265.")

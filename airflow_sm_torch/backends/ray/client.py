@@ -12,7 +12,6 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
 from airflow_sm_torch.job.errors import (
-    NO_VALUE,
     AccessDeniedError,
     EngineUnreachableError,
     InvalidJobError,
@@ -63,7 +62,7 @@ class Dashboard(JobSubmissionClient):  # type: ignore[misc]
         if r.status_code == 404 and is_rays:
             raise JobNotFoundError(said)
         if r.status_code == 400:
-            raise InvalidJobError(Problem("Ray refused the job", NO_VALUE, message))
+            raise InvalidJobError(Problem.about("Ray refused the job", message))
         kinds = {401: AccessDeniedError, 403: AccessDeniedError, 429: ThrottledError}
         raise kinds.get(r.status_code, EngineUnreachableError)(message)
 

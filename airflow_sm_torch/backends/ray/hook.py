@@ -11,7 +11,7 @@ from typing import Any
 from airflow_sm_torch.backends.base import Backend
 from airflow_sm_torch.backends.ray import address
 from airflow_sm_torch.hooks.cluster import ClusterHook
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.lifecycle.protocols import Log
@@ -107,4 +107,4 @@ def _address_in_environment() -> str:
         if given := os.environ.get(variable):
             return address.normal(given, variable)
     fix = "Give it, or the option dashboard_address or cluster_config_file, or set RAY_ADDRESS."
-    raise InvalidJobError(Problem("conn_id", NO_VALUE, fix))
+    raise InvalidJobError(Problem.about("conn_id", fix))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import Positive, WholeSeconds, Word, matching
 from airflow_sm_torch.job.spec import JobSpec
 
@@ -54,4 +54,4 @@ class RayOptions(ClusterOptions):
                 depends_on=("cluster_config_file",),
             )
         if self.dashboard_address and self.cluster_config_file:
-            yield Problem("dashboard_address", NO_VALUE, "Give it or cluster_config_file, not both.")
+            yield Problem.about("dashboard_address", "Give it or cluster_config_file, not both.")

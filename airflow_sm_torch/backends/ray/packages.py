@@ -14,7 +14,7 @@ from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.launch import JOB_FILE, RUNTIME_FILE
 from airflow_sm_torch.backends.ray import driver
 from airflow_sm_torch.backends.ray.client import Dashboard
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.workspace.bundle import Bundle
 
@@ -51,7 +51,7 @@ def too_large(job: Job[Any]) -> Iterator[Problem]:
     for argument, content in {"source_dir": job.sources.bundle, **contents}.items():
         if content and content.size > LARGEST_PACKAGE_BYTES:
             fix = f"Ray takes up to {LARGEST_PACKAGE_BYTES:,} bytes, not {content.size:,}. Put it in S3."
-            yield Problem(argument, NO_VALUE, fix)
+            yield Problem.about(argument, fix)
 
 
 def upload(dashboard: Dashboard, uri: str, content: Bundle | Mapping[str, bytes], folder: str = "") -> bool:

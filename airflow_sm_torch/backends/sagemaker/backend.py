@@ -30,7 +30,6 @@ from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.backends.sagemaker.request import build_plan
 from airflow_sm_torch.backends.sagemaker.status import from_description
 from airflow_sm_torch.job.errors import (
-    NO_VALUE,
     AccessDeniedError,
     EngineUnreachableError,
     InvalidJobError,
@@ -86,9 +85,7 @@ class SageMakerBackend(Backend[SageMakerOptions]):
             if error.code == "ResourceLimitExceeded":
                 raise QuotaError(error.message) from None
             if error.code == "ValidationException":
-                raise InvalidJobError(
-                    Problem("SageMaker refused the request", NO_VALUE, error.message)
-                ) from None
+                raise InvalidJobError(Problem.about("SageMaker refused the request", error.message)) from None
             raise
 
     def describe(self, name: str) -> JobStatus:

@@ -14,7 +14,7 @@ from typing import Any
 import platformdirs
 
 from airflow_sm_torch.backends.aws import Aws
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 _FILE_VARIABLES = ("SAGEMAKER_ADMIN_CONFIG_OVERRIDE", "SAGEMAKER_USER_CONFIG_OVERRIDE")
 _DEFAULTS_FILE = "SageMaker's defaults file"
@@ -25,7 +25,7 @@ def _sdk(module: str, needed_by: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         fix = 'It needs the SageMaker SDK: pip install "airflow-sm-torch[sagemaker]"'
-        raise InvalidJobError(Problem(needed_by, NO_VALUE, fix)) from None
+        raise InvalidJobError(Problem.about(needed_by, fix)) from None
 
 
 def find_image(region: str, framework_version: str, py_version: str | None, instance_type: str) -> str:
@@ -70,5 +70,5 @@ def read_defaults(aws: Aws) -> dict[str, Any]:
         section: dict[str, Any] = config.load_sagemaker_config(s3_resource=s3_resource).get("SageMaker", {})
     except Exception as error:  # The SDK lets YAML's, jsonschema's and its own errors through.
         cause = " ".join(str(getattr(error, "message", error)).split())[:300]
-        raise InvalidJobError(Problem(_DEFAULTS_FILE, NO_VALUE, f"Correct it: {cause}")) from None
+        raise InvalidJobError(Problem.about(_DEFAULTS_FILE, f"Correct it: {cause}")) from None
     return section

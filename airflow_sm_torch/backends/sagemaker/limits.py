@@ -11,7 +11,7 @@ from typing import Any
 import botocore.session
 
 from airflow_sm_torch.backends.sagemaker.overrides import touches
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.errors import Problem, suggest
 from airflow_sm_torch.job.owner import TAG_PREFIX
 from airflow_sm_torch.job.secrets import Secrets
 
@@ -85,8 +85,9 @@ def check(
             value = _at(masked, path)
             if path in (("Tags",), ("InputDataConfig",)) and (ours := _count_ours(request[str(path[0])])):
                 fix += f" This provider adds {ours} of them."
-            shown = NO_VALUE if value is None or isinstance(value, Mapping | list) else value
-            problems.append(Problem(_argument(request, overrides, path), shown, fix))
+            argument = _argument(request, overrides, path)
+            is_shown = not (value is None or isinstance(value, Mapping | list))
+            problems.append(Problem(argument, value, fix) if is_shown else Problem.about(argument, fix))
     known = _request_shape().members["ResourceConfig"].members["InstanceType"].enum
     notes = [
         f"This botocore does not know instance_type {kind!r}. {suggest(kind, known)[:80]}"

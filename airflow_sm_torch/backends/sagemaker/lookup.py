@@ -19,7 +19,7 @@ from airflow_sm_torch.backends.sagemaker.defaults import (
 )
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.errors import NO_VALUE, AccessDeniedError, InvalidJobError, Problem, noting
+from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem, noting
 
 OPTION_DEFAULTS = {
     "role": "TrainingJob.RoleArn",
@@ -100,7 +100,7 @@ def resolve(
 
 def _role_arn(aws: Aws, role: str | None, notes: list[str], *, offline: bool) -> str:
     if role is None:
-        raise InvalidJobError(Problem("role", NO_VALUE, "It is required. Give an IAM role's name or ARN."))
+        raise InvalidJobError(Problem.about("role", "It is required. Give an IAM role's name or ARN."))
     if role.startswith("arn:"):
         return role
     if offline:
@@ -119,5 +119,5 @@ def _image(region: str, job: Job[SageMakerOptions], instance_type: str) -> str:
     if job.spec.image_uri:
         return job.spec.image_uri
     if job.options.framework_version is None:
-        raise InvalidJobError(Problem("image_uri", NO_VALUE, "Give it, or framework_version and py_version."))
+        raise InvalidJobError(Problem.about("image_uri", "Give it, or framework_version and py_version."))
     return find_image(region, job.options.framework_version, job.options.py_version, instance_type)

@@ -11,7 +11,7 @@ from airflow_sm_torch.backends.aws_settings import AwsSettings
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.backends.sagemaker.overrides import override_problems
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import (
     ChannelName,
     Count,
@@ -199,7 +199,7 @@ class SageMakerOptions(AwsSettings):
         for name in ("secrets", "downloads") if spec.launcher == "image" else ():
             if getattr(spec, name):
                 fix = "On SageMaker nothing of ours runs beside an image's own entry point. Name the program."
-                yield Problem(name, NO_VALUE, fix)
+                yield Problem.about(name, fix)
         if self.use_spot_instances and self.keep_alive_period_in_seconds:
             fix = "A warm pool cannot go with use_spot_instances. Drop one."
             yield Problem("keep_alive_period_in_seconds", self.keep_alive_period_in_seconds, fix)
@@ -220,12 +220,12 @@ class SageMakerOptions(AwsSettings):
         for kind in spec.price_per_hour if isinstance(spec.price_per_hour, dict) else ():
             if kind != LOCAL_INSTANCE_TYPE and not re.fullmatch(_INSTANCE_TYPE, kind):
                 fix = 'Use instance types as keys, such as "ml.g5.12xlarge" or "local".'
-                yield Problem(f"price_per_hour[{kind!r}]", NO_VALUE, fix)
+                yield Problem.about(f"price_per_hour[{kind!r}]", fix)
         if spec.max_run > LONGEST_RUN:
             yield Problem("max_run", spec.max_run, f"SageMaker allows at most 28 days: {LONGEST_RUN}.")
         for key in spec.tags:
             if key.lower().startswith("aws:"):
-                yield Problem(f"tags[{key!r}]", NO_VALUE, "AWS reserves the prefix aws:. Choose another key.")
+                yield Problem.about(f"tags[{key!r}]", "AWS reserves the prefix aws:. Choose another key.")
         if spec.output_path and not is_s3(spec.output_path) and not self.runs_on():
             yield Problem("output_path", spec.output_path, "On SageMaker, write s3://bucket/prefix.")
         if spec.image_uri and self.framework_version:
@@ -237,6 +237,4 @@ class SageMakerOptions(AwsSettings):
             fix = 'Set it to "Vpc", which training_repository_credentials_provider_arn needs.'
             yield Problem("training_repository_access_mode", self.training_repository_access_mode, fix)
         for name in spec.inputs.keys() & {CODE_CHANNEL, LAUNCH_CHANNEL}:
-            yield Problem(
-                f"inputs[{name!r}]", NO_VALUE, "That channel is this provider's. Choose another name."
-            )
+            yield Problem.about(f"inputs[{name!r}]", "That channel is this provider's. Choose another name.")

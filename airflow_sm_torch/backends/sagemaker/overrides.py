@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 
 # Field -> the argument to use in its place.
 _CONTROLLED = {
@@ -27,7 +27,7 @@ def override_problems(overrides: Mapping[str, Any]) -> Iterator[Problem]:
     for path, instead in _CONTROLLED.items():
         if touches(overrides, path):
             argument = "request_overrides" + "".join(f"[{step!r}]" for step in path)
-            yield Problem(argument, NO_VALUE, f"This provider controls that field. Use {instead}.")
+            yield Problem.about(argument, f"This provider controls that field. Use {instead}.")
 
 
 def touches(overrides: object, path: tuple[str | int, ...]) -> bool:

@@ -22,7 +22,7 @@ from airflow_sm_torch.backends.sagemaker.limits import check, fitting
 from airflow_sm_torch.backends.sagemaker.lookup import ResolvedOptions
 from airflow_sm_torch.backends.sagemaker.masks import with_places
 from airflow_sm_torch.backends.sagemaker.options import CODE_CHANNEL, LAUNCH_CHANNEL
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.fields import as_argument
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.merging import merged
@@ -220,11 +220,11 @@ def _isolation_problems(job: Job[ResolvedOptions]) -> Iterator[Problem]:
         return
     if job.spec.secrets:
         fix = "Under enable_network_isolation a node reaches no secret. Drop one."
-        yield Problem("secrets", NO_VALUE, fix)
+        yield Problem.about("secrets", fix)
     for number, download in enumerate(job.spec.downloads):
         if download.url:
             fix = "Under enable_network_isolation a node reaches no URL. Give the file as one of inputs."
-            yield Problem(f"downloads[{number}]", NO_VALUE, fix)
+            yield Problem.about(f"downloads[{number}]", fix)
     sources = job.sources
     wanted = sources.requirements_file or sources.packages
     is_known = sources.bundle or sources.image_folder

@@ -24,7 +24,6 @@ from airflow_sm_torch.backends.slurm.staging import SharedFiles
 from airflow_sm_torch.backends.slurm.status import Judged, check_origin, judge, live_standing
 from airflow_sm_torch.backends.slurm.submission import submit, try_out
 from airflow_sm_torch.job.errors import (
-    NO_VALUE,
     EngineError,
     EngineUnreachableError,
     InvalidJobError,
@@ -55,9 +54,7 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         if folder.startswith("~") and not (job.offline and self.place.conn_id):
             folder = self._shell.run('printf %s "$HOME"').decode() + folder[1:]
         if job.options.container_mounts and not job.spec.image_uri:
-            problems.append(
-                Problem("container_mounts", NO_VALUE, "They need image_uri. Give it, or drop them.")
-            )
+            problems.append(Problem.about("container_mounts", "They need image_uri. Give it, or drop them."))
         output_path = job.spec.output_path or f"{folder}/output"
         return replace(job, spec=job.spec.model_copy(update={"output_path": output_path}), resolved=folder)
 
@@ -96,7 +93,7 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         ]
         if spec.image_uri and (odd := next((path for path in outside if re.search("[,:]", path)), None)):
             raise InvalidJobError(
-                Problem("image_uri", NO_VALUE, f"Pyxis cannot mount {odd}. Use a path with no , or :")
+                Problem.about("image_uri", f"Pyxis cannot mount {odd}. Use a path with no , or :")
             )
         return list(dict.fromkeys([job.resolved, *outside]))
 

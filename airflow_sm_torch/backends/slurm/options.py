@@ -5,7 +5,7 @@ from typing import Annotated
 
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import Word, matching, one_or_many
 from airflow_sm_torch.job.spec import JobSpec
 
@@ -80,6 +80,4 @@ class SlurmOptions(ClusterOptions):
             ):
                 yield Problem(argument, directive, f"This provider controls that. Use {_CONTROLLED[flag]}.")
         if self.auto_resume and self.exclusive is False:
-            yield Problem(
-                "auto_resume", NO_VALUE, "HyperPod resumes only exclusive jobs. Drop exclusive=False."
-            )
+            yield Problem.about("auto_resume", "HyperPod resumes only exclusive jobs. Drop exclusive=False.")

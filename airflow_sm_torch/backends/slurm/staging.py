@@ -13,7 +13,7 @@ from airflow_sm_torch.backends.launch import runtime_digest
 from airflow_sm_torch.backends.slurm.options import SlurmOptions
 from airflow_sm_torch.backends.slurm.shell import Shell
 from airflow_sm_torch.backends.slurm.times import seconds_of
-from airflow_sm_torch.job.errors import NO_VALUE, EngineError, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import EngineError, InvalidJobError, Problem
 from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
 from airflow_sm_torch.runtime.archive import build_zipapp
 
@@ -100,7 +100,7 @@ class SharedFiles:
             )
             yield Problem("image_uri", spec.image_uri, fix)
         if options.auto_resume and "--auto-resume" not in answers:
-            yield Problem("auto_resume", NO_VALUE, "This cluster is no SageMaker HyperPod. Drop it.")
+            yield Problem.about("auto_resume", "This cluster is no SageMaker HyperPod. Drop it.")
         # A quality of service may lift a partition's limit. Otherwise the job would wait for ever.
         for _, partition, limit in (line.split() for line in answers if line.startswith("partition ")):
             is_chosen = (

@@ -14,7 +14,6 @@ from airflow_sm_torch.backends.slurm.facts import ORIGIN
 from airflow_sm_torch.backends.slurm.script import CLAIM, SCRIPT_FILE
 from airflow_sm_torch.backends.slurm.shell import Shell
 from airflow_sm_torch.job.errors import (
-    NO_VALUE,
     EngineUnreachableError,
     InvalidJobError,
     NameTakenError,
@@ -90,7 +89,7 @@ def _parts(plan: Plan) -> dict[str, str]:
 
 
 def _refusal(complaint: str) -> InvalidJobError:
-    return InvalidJobError(Problem("Slurm refused the job", NO_VALUE, complaint))
+    return InvalidJobError(Problem.about("Slurm refused the job", complaint))
 
 
 def submit(shell: Shell, jobs: str, plan: Plan) -> None:

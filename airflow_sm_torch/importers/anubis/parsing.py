@@ -102,8 +102,8 @@ def _conflicts(document: dict[str, Any]) -> Iterator[Problem]:
     """Read from the document, so that they are reported beside the other faults."""
     hardware, ml = (part if isinstance(part := document.get(key), dict) else {} for key in ("hardware", "ml"))
     if hardware.get("strategy") == "inference" and "server" not in document:
-        yield Problem(
-            "server", NO_VALUE, "The inference strategy needs it. Add [server.hardware] and [server.env]."
+        yield Problem.about(
+            "server", "The inference strategy needs it. Add [server.hardware] and [server.env]."
         )
     if ml.get("framework_version") and not ml.get("framework"):
         yield Problem("ml.framework_version", ml["framework_version"], "It needs ml.framework. Add that.")
@@ -112,9 +112,9 @@ def _conflicts(document: dict[str, Any]) -> Iterator[Problem]:
 def _as_problem(fault: ErrorDetails) -> Problem:
     place, kind, value = fault["loc"], fault["type"], fault["input"]
     if kind == "missing":
-        return Problem(_key(place), NO_VALUE, "It is required. Add it.")
+        return Problem.about(_key(place), "It is required. Add it.")
     if kind == "extra_forbidden":
-        return Problem(_key(place), NO_VALUE, f"No such key. {suggest(str(place[-1]), _keys_in(place[:-1]))}")
+        return Problem.about(_key(place), f"No such key. {suggest(str(place[-1]), _keys_in(place[:-1]))}")
     said = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should")
     # A variable may hold a secret, and so may a table.
     is_hidden = isinstance(value, dict | list) or "[key]" in place or {"vars", "hyper_params"} & set(place)

@@ -16,7 +16,7 @@ from airflow_sm_torch.importers.hyperpod.families import ENGINES
 from airflow_sm_torch.importers.hyperpod.overrides import Override, apply, read_overrides
 from airflow_sm_torch.importers.imported import refusal
 from airflow_sm_torch.importers.reading import unreadable
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, noting
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, noting
 
 _GROUPS = {"sagemaker": "sm_jobs", "slurm": "slurm", "kubernetes": "k8s"}
 _MOST_DEFAULTS = 20
@@ -183,6 +183,6 @@ def _merged(
             part = load(_chosen_file(folder, str(name)))
         if "defaults" in part.get(group, part):
             fix = "Only the root config may have defaults. Merge them into this file first."
-            raise refusal(composed.files.get(group, composed.path), [Problem("defaults", NO_VALUE, fix)])
+            raise refusal(composed.files.get(group, composed.path), [Problem.about("defaults", fix)])
         tree = overlaid(tree, part)
     return tree

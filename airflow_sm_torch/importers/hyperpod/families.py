@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from airflow_sm_torch.importers.hyperpod.documents import Tree, at
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.errors import Problem, suggest
 
 # The launcher's names and ours -> ours.
 ENGINES = {
@@ -76,12 +76,12 @@ def family_of(tree: Tree) -> Family | None:
 def unknown_family(tree: Tree) -> Problem:
     for key in map(str, recipe if isinstance(recipe := tree.get("recipes"), dict) else ()):
         if key.lower() in ("run", "training_cfg") and not key.islower():
-            return Problem(key, NO_VALUE, "Write this key in lower case.")
+            return Problem.about(key, "Write this key in lower case.")
     model_type = at(tree, _MODEL_TYPE)
     known = suggest(str(model_type), [*_BY_MODEL_TYPE, "amazon.nova-..."])
     if model_type is None:
         fix = f"A recipe needs this key or `evaluation`. A custom script needs training_cfg. {known}"
-        return Problem(_MODEL_TYPE, NO_VALUE, fix)
+        return Problem.about(_MODEL_TYPE, fix)
     return Problem(_MODEL_TYPE, model_type, f"There is no such family. {known}")
 
 

@@ -100,7 +100,7 @@ class Resolver:
             shown = NO_VALUE if names_credential(str(place[-1])) else text
             self.problems.append(Problem(_dotted(place), shown, str(error)))
         except (OmegaConfBaseException, RecursionError):
-            self.problems.append(Problem(_dotted(place), NO_VALUE, "Write ${a.key} or ${resolver:a,b}."))
+            self.problems.append(Problem.about(_dotted(place), "Write ${a.key} or ${resolver:a,b}."))
         finally:
             self._chain.pop()
         self._failed.add(place)

@@ -23,7 +23,7 @@ from airflow_sm_torch.importers.hyperpod.documents import (
     overlaid,
     slot,
 )
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, noting, suggest
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, noting, suggest
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
 
 _KEY = re.compile(r"(\+\+|\+|~|)([\w$-]+(?:[./][\w$-]+)*)")
@@ -40,7 +40,7 @@ class Override(NamedTuple):
     is_untyped: bool = False
 
     def refusal(self, fix: str) -> InvalidJobError:
-        return InvalidJobError(Problem(f"the override {self.prefix}{self.key}", NO_VALUE, fix))
+        return InvalidJobError(Problem.about(f"the override {self.prefix}{self.key}", fix))
 
 
 class _ValueVisitor(GrammarVisitor):
@@ -64,7 +64,7 @@ def read_overrides(given: object, problems: list[Problem]) -> list[Override]:
     if isinstance(given, str):
         given = [given]
     if not isinstance(given, Mapping | Sequence):
-        problems.append(Problem("overrides", NO_VALUE, "Give a list of key=value, or a dict."))
+        problems.append(Problem.about("overrides", "Give a list of key=value, or a dict."))
         return []
     overrides = []
     for number, item in enumerate(given):

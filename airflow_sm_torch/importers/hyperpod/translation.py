@@ -18,7 +18,7 @@ from airflow_sm_torch.importers.hyperpod.sizes import read_sizes
 from airflow_sm_torch.importers.hyperpod.translation_state import RecipeState
 from airflow_sm_torch.importers.imported import Imported, dag_id
 from airflow_sm_torch.importers.precedence import CALLER_OPTIONS, CallerValues, arguments_for, escape_macros
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.runtime.setup.instances import ec2_name
 
 # What the launcher sets on a cluster's nodes, if there are several. The runtime sees to EFA.
@@ -166,6 +166,6 @@ def _ship_recipe(state: RecipeState) -> None:
     if state.arguments.get("launcher") == "ray":
         recipe = state.section("recipes.training_config")
     if state.family in ("llmft", "verl") and not state.section("recipes.training_config"):
-        state.problems.append(Problem("recipes.training_config", NO_VALUE, "This family needs it. Add it."))
+        state.problems.append(Problem.about("recipes.training_config", "This family needs it. Add it."))
     text = as_yaml(without_credentials(recipe, state.tree, state.arguments["environment"]))
     state.argument("files", "recipes", {place: text})

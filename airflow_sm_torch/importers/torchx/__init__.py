@@ -23,7 +23,7 @@ from airflow_sm_torch.importers.torchx.settings import (
     find_configs,
     read_sections,
 )
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, suggest
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, suggest
 from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
 from airflow_sm_torch.workspace.sources import resolved
 
@@ -89,7 +89,7 @@ def import_torchx(
         section.ignore_the_rest()
     misspelt = list(_misspelt(files))
     if problems := [*run.problems, *ddp.problems, *engine.problems]:
-        causes = (Problem(f"{file}: [{name}]", NO_VALUE, advice) for file, name, advice in misspelt)
+        causes = (Problem.about(f"{file}: [{name}]", advice) for file, name, advice in misspelt)
         raise InvalidJobError(*problems, *causes)
     origins = {
         **{name: engine.key(name) for name in (*arguments, *options) if engine.has(name)},
@@ -122,7 +122,7 @@ def _scheduler(path: Path, key: str, named: str | None, files: Mapping[Path, Sec
     present = [name for name in SCHEDULERS if any(name in sections for sections in files.values())]
     if len(present) > 1:
         fix = f"It has sections for {', '.join(present)}. Name one here, or give the back end."
-        raise refusal(path, [Problem("[cli:run] scheduler", NO_VALUE, fix)])
+        raise refusal(path, [Problem.about("[cli:run] scheduler", fix)])
     return present[0] if present else ours["local"]
 
 

@@ -96,7 +96,7 @@ def read_sections(path: Path) -> Sections:
             sections[usual] = dict(parser.items(name))
     except configparser.InterpolationError as error:
         fix = "It holds a % that refers to no key. Write %% for a percent sign."
-        raise InvalidJobError(Problem(f"{path}: [{error.section}] {error.option}", NO_VALUE, fix)) from None
+        raise InvalidJobError(Problem.about(f"{path}: [{error.section}] {error.option}", fix)) from None
     except configparser.MissingSectionHeaderError as error:
         raise unreadable(path, f"Line {error.lineno} is in no section. Put a [section] above it.") from None
     except configparser.ParsingError as error:
@@ -155,9 +155,7 @@ class ConfigSection:
                 f"The line of {swallowed[1]} is indented, and so is part of this value. "
                 "Remove its indent; or, if it goes on with a list, end the line above it with a comma."
             )
-            self.problems.append(
-                Problem(f"{self._files_by_key[key.lower()]}: {self.key(key)}", NO_VALUE, fix)
-            )
+            self.problems.append(Problem.about(f"{self._files_by_key[key.lower()]}: {self.key(key)}", fix))
             return None
         if text == _UNSET or text.startswith("#FIXME"):
             return None
@@ -200,7 +198,7 @@ class ConfigSection:
         for key in sorted(self._values.keys() - known):
             advice = suggest(key, known) if known else "Remove it."
             if key not in self._files_by_key:
-                self.problems.append(Problem(key, NO_VALUE, f"[{self.name}] has no such key. {advice}"))
+                self.problems.append(Problem.about(key, f"[{self.name}] has no such key. {advice}"))
             # `torchx configure` lists every key that is unset, and every switch that is off.
             elif self.get(key) not in (None, "False"):
                 self.warnings.append(f"{self.key(key)} is ignored: no such key is read here. {advice}")

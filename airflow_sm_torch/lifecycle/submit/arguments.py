@@ -11,7 +11,7 @@ from airflow_sm_torch.backends.capabilities import unsupported
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.job.conflicts import conflicts_in
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, channel_at, is_on_cluster, location
 from airflow_sm_torch.job.validation import validate
 
@@ -47,7 +47,7 @@ def check_arguments(
     """Check everything, or, if `not_yet_known` names arguments that are to come, the rest."""
     problems: list[Problem] = []
     if not isinstance(engine, Mapping):
-        problems.append(Problem("options", NO_VALUE, "Give a dict."))
+        problems.append(Problem.about("options", "Give a dict."))
         engine = {}
     given = {**common, **engine}
 
@@ -95,10 +95,10 @@ def connection_settings(
 
         if name == "botocore_config" and (value.get("proxies") or secret_values(value, is_sensitive)):
             fix = "It would be stored with the trigger. Put proxies in the connection's config_kwargs."
-            problems.append(Problem(name, NO_VALUE, fix))
+            problems.append(Problem.about(name, fix))
         elif secret_values({name: value}, is_sensitive):
             fix = "It holds a secret, which would be stored with the trigger. Put that in a connection."
-            problems.append(Problem(name, NO_VALUE, fix))
+            problems.append(Problem.about(name, fix))
     return settings
 
 
@@ -116,9 +116,9 @@ def _reasons_not_to_skip(spec: JobSpec) -> Iterator[Problem]:
 def _with_inputs(spec: JobSpec, options: EngineOptions, problems: list[Problem]) -> JobSpec:
     added = options.inputs()
     for name in added.keys() & spec.inputs.keys():
-        problems.append(Problem(f"inputs[{name!r}]", NO_VALUE, "model_uri fills that channel. Rename one."))
+        problems.append(Problem.about(f"inputs[{name!r}]", "model_uri fills that channel. Rename one."))
     for name in spec.file_inputs:
         if name in spec.inputs or name in added:
-            problems.append(Problem(f"inputs[{name!r}]", NO_VALUE, "files fills that channel. Rename one."))
+            problems.append(Problem.about(f"inputs[{name!r}]", "files fills that channel. Rename one."))
         added[name] = channel_at(INPUT_FOLDER + name)
     return spec.model_copy(update={"inputs": {**spec.inputs, **added}})

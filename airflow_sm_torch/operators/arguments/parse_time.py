@@ -10,7 +10,7 @@ from typing import Any
 
 from airflow_sm_torch.backends.registry import option_names
 from airflow_sm_torch.hooks.config import is_sensitive
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
 from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.lifecycle.submit.arguments import check_arguments
@@ -21,7 +21,7 @@ def unknown_keywords(operator: type, keywords: Mapping[str, Any]) -> list[Proble
     unknown = (name for name in keywords if name not in known and not name.startswith("_airflow"))
     misplaced = "It is a back end's option. Put it in `options`, or use that back end's own operator."
     return [
-        Problem(name, NO_VALUE, misplaced) if name in option_names() else unknown_argument(name, known)
+        Problem.about(name, misplaced) if name in option_names() else unknown_argument(name, known)
         for name in unknown
     ]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
@@ -13,7 +14,7 @@ from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.hooks.tasks import run_date
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, noting
+from airflow_sm_torch.job.errors import Problem, noting
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.validation import validate
 from airflow_sm_torch.lifecycle.retry import with_retries
@@ -45,7 +46,7 @@ def registry_at(where: RegistryArguments, job_place: Place | None) -> Registry:
     place = Place.parse(where.registry) if where.registry else job_place
     if place is None:
         fix = f"The candidate has no job that says where its model belongs. Give {PLACES}."
-        raise RefusedArgumentsError(Problem("registry", NO_VALUE, fix))
+        raise RefusedArgumentsError(Problem.about("registry", fix))
     # A cluster has no registry of its own.
     place = place if keeps_models(place) else LOCAL_PLACE
     return open_registry(str(place.job(where.model_name)), **_settings(where))
@@ -61,10 +62,14 @@ def _read_candidate(given: object, problems: list[Problem]) -> Candidate:
             "Give one training task's result, as in candidate=train.output, which has model_uri and metrics."
         )
         # A plan is no result, and too much to show.
-        problems.append(Problem("candidate", NO_VALUE if isinstance(given, Mapping) else given, fix))
+        problems.append(
+            Problem.about("candidate", fix)
+            if isinstance(given, Mapping)
+            else Problem("candidate", given, fix)
+        )
         return Candidate()
     candidate, found = validate(Candidate, given, is_sensitive)
-    problems += [Problem(f"candidate.{each.argument}", each.value, each.fix) for each in found]
+    problems += [replace(each, argument=f"candidate.{each.argument}") for each in found]
     return candidate or Candidate()
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
 from pydantic import ValidationError
 
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, CandidateChecker, UnsureMetricsError
 from airflow_sm_torch.registry.arguments import Candidate
@@ -54,7 +54,7 @@ class Trial:
 def gather(unrendered: object, rendered: object, context: Context) -> list[Trial]:
     if not isinstance(unrendered, PlainXComArg) and not _is_list(rendered):
         fix = "Give a mapped task's output, as in trials=train.output, or a list of tasks' outputs."
-        raise RefusedArgumentsError(Problem("trials", NO_VALUE, fix))
+        raise RefusedArgumentsError(Problem.about("trials", fix))
     return [replace(trial, index=index) for index, trial in enumerate(_trials(unrendered, rendered, context))]
 
 
