@@ -34,6 +34,9 @@ class Problem:
         """For an argument whose value is absent, or must not be shown."""
         return cls(argument, None, fix, depends_on, shows_value=False)
 
+    def hidden_if(self, is_hidden: object) -> Problem:
+        return Problem.about(self.argument, self.fix, self.depends_on) if is_hidden else self
+
     @property
     def parameter(self) -> str:
         """The task's parameter that is at fault: `inputs` for `inputs['train']`."""

@@ -43,7 +43,7 @@ class ImageTools:
             f"Building {DOCKERFILE} needs one of {', '.join(_BUILDERS)}. Install it on the workers, or give "
             f"its path. To lay the code over the base instead, list {DOCKERFILE} in .smtorchignore."
         )
-        raise InvalidJobError(Problem("[sm_torch] image_builder", given, fix, shows_value=bool(given)))
+        raise InvalidJobError(Problem("[sm_torch] image_builder", given, fix).hidden_if(not given))
 
     @contextmanager
     def logged_in(self, images: Mapping[str, Address]) -> Iterator[dict[str, str]]:

@@ -85,9 +85,8 @@ def check(
             value = _at(masked, path)
             if path in (("Tags",), ("InputDataConfig",)) and (ours := _count_ours(request[str(path[0])])):
                 fix += f" This provider adds {ours} of them."
-            argument = _argument(request, overrides, path)
-            is_shown = not (value is None or isinstance(value, Mapping | list))
-            problems.append(Problem(argument, value, fix) if is_shown else Problem.about(argument, fix))
+            problem = Problem(_argument(request, overrides, path), value, fix)
+            problems.append(problem.hidden_if(value is None or isinstance(value, Mapping | list)))
     known = _request_shape().members["ResourceConfig"].members["InstanceType"].enum
     notes = [
         f"This botocore does not know instance_type {kind!r}. {suggest(kind, known)[:80]}"

@@ -17,7 +17,6 @@ from airflow_sm_torch.importers.anubis.schema import ServerEnvTable
 from airflow_sm_torch.importers.anubis.translation_state import DescriptorState
 from airflow_sm_torch.importers.reading import read_text
 from airflow_sm_torch.job.conflicts import LONGEST_COMMAND_BYTES
-from airflow_sm_torch.job.errors import NO_VALUE
 from airflow_sm_torch.job.fields import LONGEST_TEXT_BYTES
 from airflow_sm_torch.job.secrets import Secrets
 from airflow_sm_torch.runtime.secrets.credential_names import names_credential
@@ -57,7 +56,7 @@ class _Expansion:
             f"With its $(NAME) references it passes the limit: {LONGEST_TEXT_BYTES:,} characters for one "
             f"value, and {LONGEST_COMMAND_BYTES:,} for all. Use fewer references."
         )
-        self._state.refuse(key, NO_VALUE, fix)
+        self._state.refuse_key(key, fix)
         return text
 
 
@@ -153,9 +152,9 @@ def _entry_point_in_dockerfile(state: DescriptorState) -> list[str]:
 def _by_the_image(state: DescriptorState, is_mpi: bool) -> str:
     if state.backend == "local":
         fix = "A local trial cannot start the image's own entry point. Add it, or give entry_point."
-        state.refuse("ml.benchmark_code", NO_VALUE, f"{fix} The back ends kubernetes and sagemaker can.")
+        state.refuse_key("ml.benchmark_code", f"{fix} The back ends kubernetes and sagemaker can.")
     elif state.descriptor.ml.script:
-        state.refuse("ml.benchmark_code", NO_VALUE, "ml.script needs it. Name the script to run.")
+        state.refuse_key("ml.benchmark_code", "ml.script needs it. Name the script to run.")
     elif is_mpi:
         state.warnings.append(
             "ml.benchmark_code is missing, so each instance starts the image's entry point, and an mpirun in "

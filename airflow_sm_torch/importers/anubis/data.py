@@ -7,7 +7,6 @@ from typing import Any
 
 from airflow_sm_torch.importers.anubis.schema import SourceTable
 from airflow_sm_torch.importers.anubis.translation_state import DescriptorState
-from airflow_sm_torch.job.errors import NO_VALUE
 from airflow_sm_torch.job.spec import INPUT_FOLDER
 
 SCRIPTS_FOLDER = "/bai/scripts"
@@ -62,7 +61,7 @@ def _origin(state: DescriptorState, source: str, key: str, channel: str) -> dict
         # The rest may hold a password.
         state.refuse(key, f"{scheme}://...", "Give an s3, http, https or ftp URI, or a path beside the file.")
     if channel in state.inputs:
-        state.refuse(key, NO_VALUE, f"Another source has the id {channel!r}. Give each its own.")
+        state.refuse_key(key, f"Another source has the id {channel!r}. Give each its own.")
     is_in_s3 = is_uri and scheme == "s3"
     state.inputs[channel] = f"s3://{rest}" if is_in_s3 else str(state.folder / (rest or source))
     state.origins[f"inputs[{channel!r}]"] = key

@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from airflow_sm_torch.importers.anubis.schema import Descriptor
 from airflow_sm_torch.importers.imported import refusal
 from airflow_sm_torch.importers.reading import read_text, unreadable
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.errors import Problem, suggest
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
 
 if sys.version_info >= (3, 11):
@@ -118,11 +118,8 @@ def _as_problem(fault: ErrorDetails) -> Problem:
     said = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should")
     # A variable may hold a secret, and so may a table.
     is_hidden = isinstance(value, dict | list) or "[key]" in place or {"vars", "hyper_params"} & set(place)
-    return Problem(
-        _key(place),
-        NO_VALUE if is_hidden else value,
-        _BY_TYPE.get(kind, said if kind == "value_error" else f"{said}."),
-    )
+    fix = _BY_TYPE.get(kind, said if kind == "value_error" else f"{said}.")
+    return Problem(_key(place), value, fix).hidden_if(is_hidden)
 
 
 def _key(place: Sequence[str | int]) -> str:

@@ -27,5 +27,8 @@ class DescriptorState:
     def refuse(self, key: str, value: object, fix: str) -> None:
         self.problems.append(Problem(key, value, fix))
 
+    def refuse_key(self, key: str, fix: str) -> None:
+        self.problems.append(Problem.about(key, fix))
+
     def gives(self, *names: str) -> bool:
         return any(self.given.get(name) is not None for name in names)

@@ -18,7 +18,7 @@ from omegaconf.grammar_visitor import GrammarVisitor
 
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, MOST_CHARACTERS, Tree, at, slot
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE
-from airflow_sm_torch.job.errors import NO_VALUE, Problem, suggest
+from airflow_sm_torch.job.errors import Problem, suggest
 from airflow_sm_torch.job.fields import DEEPEST_NESTING
 from airflow_sm_torch.runtime.secrets.credential_names import names_credential
 
@@ -97,8 +97,8 @@ class Resolver:
         except _AlreadyReportedError:
             pass
         except _UnresolvableError as error:
-            shown = NO_VALUE if names_credential(str(place[-1])) else text
-            self.problems.append(Problem(_dotted(place), shown, str(error)))
+            is_secret = names_credential(str(place[-1]))
+            self.problems.append(Problem(_dotted(place), text, str(error)).hidden_if(is_secret))
         except (OmegaConfBaseException, RecursionError):
             self.problems.append(Problem.about(_dotted(place), "Write ${a.key} or ${resolver:a,b}."))
         finally:

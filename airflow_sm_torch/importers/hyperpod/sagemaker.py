@@ -7,7 +7,7 @@ from typing import Any
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.importers.hyperpod.documents import at
 from airflow_sm_torch.importers.hyperpod.translation_state import RecipeState
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.spec import INPUT_FOLDER, is_s3
 
 RECIPE_FILE = f"{INPUT_FOLDER}recipe/recipe.yaml"
@@ -84,7 +84,7 @@ def _read_service_settings(state: RecipeState) -> None:
         role = state.options.get("role")
         if not str(role).startswith("arn:"):
             fix = "Distillation hands the role on to Bedrock. Give its ARN."
-            state.problems.append(Problem("role", role or NO_VALUE, fix))
+            state.problems.append(Problem("role", role, fix).hidden_if(not role))
         found |= {"distillation_data": data, "role_arn": role}
         found["kms_key"] = state.text("recipes.training_config.kms_key")
     state.arguments["hyperparameters"] |= {name: value for name, value in found.items() if value}

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from airflow_sm_torch.importers.hyperpod.documents import MISSING, Tree, at
 from airflow_sm_torch.importers.hyperpod.families import Family
 from airflow_sm_torch.importers.hyperpod.secrets import ON_THE_NODE
-from airflow_sm_torch.job.errors import NO_VALUE, Problem
+from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import Count, Text
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.secrets import masked_by_key
@@ -96,9 +96,7 @@ class RecipeState:
     def refuse(self, key: str, fix: str) -> None:
         value = at(self.tree, key)
         is_hidden = value is None or names_credential(key.rpartition(".")[2])
-        self.problems.append(
-            Problem(key, NO_VALUE if is_hidden else masked_by_key(value, names_credential), fix)
-        )
+        self.problems.append(Problem(key, masked_by_key(value, names_credential), fix).hidden_if(is_hidden))
 
     def argument(self, name: str, key: str, value: object) -> None:
         self._set(self.arguments, name, key, value)

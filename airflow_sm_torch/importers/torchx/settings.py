@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_sm_torch.importers.reading import read_text, unreadable
-from airflow_sm_torch.job.errors import NO_VALUE, InvalidJobError, Problem, suggest
+from airflow_sm_torch.job.errors import InvalidJobError, Problem, suggest
 
 FILE_NAME = ".torchxconfig"
 # How TorchX writes a key that has no value.
@@ -187,8 +187,8 @@ class ConfigSection:
             value = str(value).partition("\n")[0] + " ..."
         # A missing key belongs in the first file.
         home = self._first_file if is_missing else self._files_by_key.get(key.lower())
-        shown = NO_VALUE if is_missing or key in _MAY_HOLD_SECRETS else value
-        self.problems.append(Problem(f"{home}: {self.key(key)}" if home else key, shown, fix))
+        problem = Problem(f"{home}: {self.key(key)}" if home else key, value, fix)
+        self.problems.append(problem.hidden_if(is_missing or key in _MAY_HOLD_SECRETS))
 
     def ignore(self, keys: Iterable[str], why: str) -> None:
         self.warnings += [f"{self.key(key)} is ignored: {why}" for key in keys if self.get(key)]

@@ -62,11 +62,7 @@ def _read_candidate(given: object, problems: list[Problem]) -> Candidate:
             "Give one training task's result, as in candidate=train.output, which has model_uri and metrics."
         )
         # A plan is no result, and too much to show.
-        problems.append(
-            Problem.about("candidate", fix)
-            if isinstance(given, Mapping)
-            else Problem("candidate", given, fix)
-        )
+        problems.append(Problem("candidate", given, fix).hidden_if(isinstance(given, Mapping)))
         return Candidate()
     candidate, found = validate(Candidate, given, is_sensitive)
     problems += [replace(each, argument=f"candidate.{each.argument}") for each in found]
