@@ -12,6 +12,8 @@ import airflow_sm_torch
 from airflow_sm_torch.provider_info import get_provider_info
 from tests.support.earlier import unpack_release
 
+pytestmark = pytest.mark.needs_download
+
 # Named by that release's manual and its entry points, or seen in a task's log and callbacks.
 OTHER_PATHS = [
     "hooks.models.open_registry",

@@ -14,6 +14,7 @@ ENGINE_MARKERS = {
     "needs_program": "runs a program other than Python, git and the shell's usual tools",
     "needs_download": "uses the newest Airflow, a model or the repository's history",
     "needs_root": "mounts a file system",
+    "needs_gpu": "needs an NVIDIA GPU and a CUDA build of torch, so only `make test-all` runs it",
     "slow": "takes more than about two seconds, and `make test` can do without it",
     "thorough": "is a costly repeat of another test, which only `make test-all` runs",
 }
@@ -41,7 +42,7 @@ def markers_of(item):
 def suite_of(item):
     """The smallest suite that holds the test."""
     markers = markers_of(item)
-    return "all" if "thorough" in markers else "engines" if markers else "quick"
+    return "all" if markers & {"thorough", "needs_gpu"} else "engines" if markers else "quick"
 
 
 def require_marker(program):
