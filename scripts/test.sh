@@ -13,9 +13,13 @@ for argument; do
 done
 if [ $files = 1 ]; then workers=0; fi
 
-trap 'rm -f .venv*/lib/*/site-packages/rare_collections.pth' EXIT
+# A file's tests share slow imports, such as torch. A group's tests share a cluster.
+if [ "$suite" = quick ]; then together=loadfile; else together=loadgroup; fi
+
+sites=$(ls -d .venv/lib/*/site-packages .venv-newest/lib/*/site-packages 2>/dev/null || true)
+trap 'for site in $sites; do rm -f "$site/rare_collections.pth"; done' EXIT
 trap 'exit 130' INT TERM
-for site in .venv*/lib/*/site-packages; do cp tests/support/rare_collections.pth "$site"; done
+for site in $sites; do cp tests/support/rare_collections.pth "$site"; done
 
 # pytest and torch leave folders behind. The clusters' sockets have no room for a longer path.
 scratch=""
@@ -26,7 +30,7 @@ fi
 
 status=0
 scripts/isolated.sh "$PWD/.venv/bin/python" -m pytest --suite "$suite" \
-    --numprocesses $workers --dist loadgroup --no-loadscope-reorder "$@" || status=$?
+    --numprocesses $workers --dist $together --no-loadscope-reorder "$@" || status=$?
 
 if [ -n "$scratch" ] && [ $status = 1 ]; then
     echo "The tests' files are kept in $scratch."

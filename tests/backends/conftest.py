@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import pytest
 from structlog.testing import capture_logs
 
-from tests.backends.engines import CLUSTERS, Engine, on_clusters
+from tests.backends.engines import CLUSTERS, SAGEMAKER, Engine, on_clusters
 from tests.backends.sagemaker_tasks import BUCKET, SageMakerTasks
 from tests.support import groups
 from tests.support.clusters import kubelet
@@ -50,7 +50,7 @@ def local_engine(local_root, tmp_path):
 
 
 @pytest.fixture
-def sagemaker_engine(sagemaker, tmp_path, monkeypatch):
+def sagemaker_engine(sagemaker, bubblewrap, tmp_path, monkeypatch):
     monkeypatch.setenv("AIRFLOW__SM_TORCH__LATE_LOG_WAIT", "5")
     sagemaker.double.mode = "running"
     arguments = {
@@ -130,7 +130,7 @@ def kubernetes_engine(request, tmp_path, monkeypatch):
         yield engine
 
 
-@pytest.fixture(params=["local", "sagemaker", *(pytest.param(name, marks=on_clusters) for name in CLUSTERS)])
+@pytest.fixture(params=["local", SAGEMAKER, *(pytest.param(name, marks=on_clusters) for name in CLUSTERS)])
 def engine(request):
     """Each back end in turn."""
     return request.getfixturevalue(f"{request.param}_engine")

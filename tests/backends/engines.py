@@ -23,6 +23,8 @@ from tests.workspace.trees import make_tree
 CLUSTERS = {"slurm": SlurmCluster, "ray": RayCluster, "kubernetes": KubernetesCluster}
 # One pytest worker starts a cluster, and takes all its tests.
 on_clusters = pytest.mark.xdist_group("clusters")
+# A job that really runs on the double needs an /opt/ml of its own, which bubblewrap gives it.
+SAGEMAKER = pytest.param("sagemaker", marks=pytest.mark.needs_program)
 SLEEPER = "import time\nprint('asleep')\ntime.sleep(600)"
 
 

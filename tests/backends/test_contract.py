@@ -78,7 +78,6 @@ def test_the_example_trains_on_two_nodes_of_two_ranks_and_each_line_appears_once
     assert re.findall(r"step=(\d+)", task_log()) == ["1", "50", "100"]
 
 
-@pytest.mark.slow
 def test_an_outage_is_no_failure_and_a_job_is_found_without_its_record(engine, task_log):
     task, deferral, go = engine.run_until_told()
     first = task.xcoms["job_name"]

@@ -33,7 +33,6 @@ sys.exit(int(sys.argv[3]))
 """
 
 
-@pytest.mark.needs_program
 @pytest.mark.parametrize("start", ["", "echo starting\nmpirun "], ids=["wrapped", "its own mpirun"])
 def test_horovod_all_reduces_over_two_hosts(sagemaker_engine, sagemaker, tmp_path, start):
     make_tree(tmp_path, {"src/all_reduce.py": ALL_REDUCE})

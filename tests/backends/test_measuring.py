@@ -6,7 +6,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from airflow_sm_torch import FailureClass, TorchModelGateOperator
 from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.plugin.curves import Curves
-from tests.backends.engines import failure_of, on_clusters
+from tests.backends.engines import SAGEMAKER, failure_of, on_clusters
 from tests.support.tasks import Task
 
 PRINTER = r"""
@@ -75,7 +75,7 @@ def test_metrics_are_true_through_masks_colours_and_redraws(engine, task_log, lo
         Task(gate).run()
 
 
-@pytest.mark.parametrize("backend", ["local", "sagemaker"])
+@pytest.mark.parametrize("backend", ["local", SAGEMAKER])
 def test_a_job_that_saves_nothing_says_so(request, backend):
     engine = request.getfixturevalue(f"{backend}_engine")
     task = engine.task({"fit.sh": 'mkdir "$SM_MODEL_DIR/empty"'}, launcher="plain", entry_point="fit.sh")

@@ -120,6 +120,7 @@ def test_a_function_that_gives_no_result_fails_with_the_cause(local_root, tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("compressed", [True, False], ids=["archive", "folder"])
+@pytest.mark.usefixtures("bubblewrap")
 def test_rank_zeros_result_comes_back_from_sagemaker(sagemaker, rig, tmp_path, compressed):
     text = """
         @task.torch

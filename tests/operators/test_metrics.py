@@ -40,6 +40,7 @@ def published(double):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["local", "sagemaker"])
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_real_jobs_metrics_reach_everybody(rig, local_root, task_log, capsys, backend):
     rig.script.write_text(SCRIPT)
     rig.double.mode = "running"

@@ -58,6 +58,7 @@ def weights(output):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_killed_local_job_and_an_interrupted_spot_job_resume(rig, local_root, tmp_path):
     folder = tmp_path / "trainer"
     folder.mkdir()

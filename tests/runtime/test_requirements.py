@@ -94,7 +94,9 @@ def test_stop_ends_an_install(cluster):
     cluster.write("train.py", "")
     cluster.write("slow/pyproject.toml", '[build-system]\nrequires=[]\nbuild-backend="b"\nbackend-path=["."]')
     cluster.write("slow/b.py", "import time; time.sleep(600)")
-    node = cluster.start(requirements=OFFLINE | {"packages": ["./slow"]})
+    # A pip that is stopped leaves its temporary folders behind.
+    scratch = {"TMPDIR": str(cluster.folder)}
+    node = cluster.start(requirements=OFFLINE | {"packages": ["./slow"]}, inherited=scratch)
     node.wait_for("Getting requirements to build wheel")
     node.process.terminate()
 

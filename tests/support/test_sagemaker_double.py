@@ -614,6 +614,7 @@ class TestRunningJobs:
         }
 
     def test_a_channel_without_objects_is_refused(self, double):
+        double.sandbox = False
         with pytest.raises(ClientError, match=r"ValidationException.*No S3 objects found.*nothing"):
             run(double, "", channels=[channel("train", "s3://bucket/nothing")])
 
@@ -623,6 +624,7 @@ class TestRunningJobs:
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             assert (name, archive.getnames()) == ("model.tar.gz", ["part-1", "part-2"])
 
+    @pytest.mark.usefixtures("bubblewrap")
     def test_artefacts_can_stay_uncompressed(self, double):
         script = "(root / 'model/m').write_text('1'); (root / 'output/data/d').write_text('2')"
         said(

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import boto3
 from botocore.config import Config
 
+from tests.support.suites import require_marker
+
 from . import moto_services
 from .faults import Faults, expired_token, throttling
 from .logs import Logs
@@ -97,6 +99,8 @@ class SageMakerDouble:
     def mode(self, mode):
         if mode not in MODES:
             raise ValueError(f"mode is {mode!r}. Choose one of {', '.join(MODES)}.")
+        if mode == "running" and self.sandbox:
+            require_marker("bubblewrap")
         self._mode = mode
 
     @property
