@@ -62,6 +62,7 @@ def job_parser(command: str) -> argparse.ArgumentParser:
         "-s", "--backend", "--scheduler", help="a back end's name, or TorchX's for its scheduler"
     )
     parser.add_argument("--conn-id", help="the Airflow connection to it")
+    parser.add_argument("--region", help="the AWS region, over the file's")
     parser.add_argument(
         "--set",
         action="append",
@@ -71,7 +72,7 @@ def job_parser(command: str) -> argparse.ArgumentParser:
         help="any argument or option, over the file's; a list or dict as JSON",
     )
     lacking = parser.add_argument_group("where the file lacks them, and the engine has a use for them")
-    for flag in ("--image", "--role", "--instance-type", "--output-path", "--region"):
+    for flag in ("--image", "--role", "--instance-type", "--output-path"):
         lacking.add_argument(flag)
     recipes = parser.add_argument_group("for a recipe")
     recipes.add_argument("--collection", help="a checkout of the recipes, in which FILE may be a name")

@@ -66,7 +66,7 @@ def build_parser() -> argparse.ArgumentParser:
     cancel = command("cancel", "Stop a job. One that has ended is fine.", of_job=True)
     cancel.add_argument("--wait", action="store_true", help="wait for its release")
 
-    listing = command("list", "List jobs, ours or not, newest first.", of_job=False)
+    listing = command("list", "List a place's jobs, newest first.", of_job=False)
     listing.add_argument("places", nargs="*", help=f"{_PLACE_HELP}; by default [sm_torch] reaper_targets")
     listing.add_argument("--live", action="store_true", help="only the jobs that hold machines")
     listing.add_argument("--limit", type=_amount, default=50, help="the most jobs of each place (50)")

@@ -1,4 +1,4 @@
-"""What the connection and the job's role must be allowed, as docs/sagemaker.md lists it."""
+"""What the connection and the job's role must be allowed, as docs/guides/aws-setup.md lists it."""
 
 from __future__ import annotations
 
