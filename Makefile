@@ -49,13 +49,15 @@ lock: | .venv/bin/uv
 	touch $@
 
 .airflow/deployment_id: .venv/installed
-	mkdir -p .airflow
-	test -s $@ || "$(BIN)/python" -c "import uuid; print(uuid.uuid4())" > $@
-	$(AIRFLOW) airflow db migrate > .airflow/migrate.log 2>&1 || { cat .airflow/migrate.log; rm $@; exit 1; }
-	touch $@
+	@echo "Creating Airflow's database in .airflow"
+	@mkdir -p .airflow
+	@test -s $@ || "$(BIN)/python" -c "import uuid; print(uuid.uuid4())" > $@
+	@$(AIRFLOW) airflow db migrate > .airflow/migrate.log 2>&1 || { cat .airflow/migrate.log; rm $@; exit 1; }
+	@touch $@
 
+# Another example, with its parameters: make demo DAG=failing_job CONF='{"features": 2}'
 demo: .airflow/deployment_id
-	@$(AIRFLOW) python scripts/demo.py
+	@$(AIRFLOW) python scripts/demo.py $(DAG) $${CONF:+--conf "$$CONF"}
 
 ui: .airflow/deployment_id
 	@$(AIRFLOW) airflow standalone
