@@ -7,7 +7,7 @@ from airflow.providers.amazon.aws.operators.sagemaker import SageMakerTransformO
 from airflow.sdk import DAG, Asset, task
 
 CHAMPION = Asset("spirals_champion")
-ROLE = "SageMakerRole"
+ROLE = "Training"
 TO_LABEL, LABELLED = "s3://my-bucket/to-label/", "s3://my-bucket/labelled/"
 
 with DAG("on_promotion", doc_md=__doc__, schedule=CHAMPION):

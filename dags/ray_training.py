@@ -1,4 +1,4 @@
-"""The local example, on Ray. Add the HTTP connection ray_default, to a dashboard."""
+"""The local example, on Ray. Add the HTTP connection ray_default, to a dashboard, and edit the path."""
 
 from airflow.sdk import DAG
 
@@ -15,5 +15,6 @@ with DAG("ray_training", doc_md=__doc__) as dag:
         processes_per_instance=2,
         hyperparameters={"steps": 200, "lr": 0.01},
         metric_definitions={"loss": r"loss=(\S+)", "accuracy": r"accuracy=(\S+)"},
+        output_path="/mnt/shared/runs",
         options={"cpus": 2},
     )

@@ -1,13 +1,19 @@
 """Trains on two SageMaker instances, which AWS bills for.
 
-Needs the connection `aws_default`, with a region, and an execution role. Give the role when you trigger it.
+Needs the connection `aws_default`, with a region, a role and a bucket. Give yours when you trigger it.
 """
 
 from airflow.sdk import DAG
 
 from airflow_sm_torch import SageMakerTorchOperator
 
-PARAMS = {"role": "SageMakerRole", "instance_type": "ml.c5.xlarge", "steps": 200, "network_isolation": False}
+PARAMS = {
+    "role": "Training",
+    "instance_type": "ml.c5.xlarge",
+    "output_path": "s3://my-bucket/runs",
+    "steps": 200,
+    "network_isolation": False,
+}
 
 with DAG("sagemaker_training", doc_md=__doc__, params=PARAMS) as dag:
     SageMakerTorchOperator(
@@ -17,6 +23,7 @@ with DAG("sagemaker_training", doc_md=__doc__, params=PARAMS) as dag:
         framework_version="2.7.1",
         py_version="py312",
         role="{{ params.role }}",
+        output_path="{{ params.output_path }}",
         instance_type="{{ params.instance_type }}",
         instance_count=2,
         processes_per_instance=2,

@@ -11,12 +11,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.manual import assert_shown
+
 REPOSITORY = Path(__file__).parents[1]
 
 
-def run(*command, **arguments):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **arguments)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
+def run(*command, stderr=subprocess.PIPE, **arguments):
+    words = list(map(str, command))
+    done = subprocess.run(words, stdout=subprocess.PIPE, stderr=stderr, text=True, **arguments)
+    assert done.returncode == 0, done.stdout[-6000:] + (done.stderr or "")[-6000:]
     return done.stdout
 
 
@@ -66,9 +69,15 @@ def test_an_installed_copy_runs_the_local_example(project, tmp_path, requirement
     for file in (*pages.glob("templates/*"), *pages.glob("static/**/*")):
         assert (package / "plugin" / file.relative_to(pages)).exists()
     run(python, "-m", "airflow", "db", "migrate", **outside)
-    accuracy, model = (
-        line.split()[-1] for line in run(python, "scripts/demo.py", **outside).splitlines()[-2:]
-    )
+    output = run(python, "scripts/demo.py", **outside, stderr=subprocess.STDOUT)
+    assert_shown("first-job", output)
+    assert len(output.splitlines()) < 40
+    log = home / "demo.log"
+    assert str(log) in output.splitlines()[0]
+    for airflows_own in ("[info", "DAG TEST", "Filling up the DagBag"):
+        assert airflows_own in log.read_text()
+        assert airflows_own not in output
+    accuracy, model = (line.split()[-1] for line in output.splitlines()[-2:])
     assert float(accuracy) > 0.95
     assert Path(model).is_relative_to(home)
     assert Path(model).is_file()

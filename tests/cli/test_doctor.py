@@ -4,20 +4,15 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from airflow_sm_torch.cli import main
 from tests.cli.test_command_line import sm_torch
 from tests.conftest import aws_connection
+from tests.docs.manual import CONNECTION_POLICY, ROLE_POLICY
 from tests.support.sagemaker_double import ACCOUNT
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "sagemaker.md").read_text(encoding="utf-8")
-CONNECTION_POLICY, ROLE_POLICY = (
-    re.search(rf"### {heading}\n.*?```json\n(.*?)```", MANUAL, re.DOTALL)[1]
-    for heading in ("Airflow's connection", "The job's role")
-)
 ROLE = f"arn:aws:iam::{ACCOUNT}:role/Training"
 REGISTRY = f"{ACCOUNT}.dkr.ecr.us-west-2.amazonaws.com"
 DEFAULT_BUCKET = f"sagemaker-us-west-2-{ACCOUNT}"

@@ -13,11 +13,11 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_sm_torch import dag_from_descriptor
 from airflow_sm_torch.job.errors import InvalidJobError, JobFailedError
 from tests.backends.sagemaker_tasks import packed
+from tests.docs.manual import blocks
 from tests.importers.descriptors import metrics, write_descriptor
 from tests.support.sagemaker_double import Script, request_problems
 from tests.support.tasks import ROLE, Task
 from tests.support.web import serving
-from tests.test_docs import blocks
 from tests.workspace.trees import make_tree
 
 EXAMPLE = Path(__file__).parents[2] / "dags" / "anubis_benchmark.py"
@@ -39,8 +39,8 @@ def test_the_example_runs(local_root):
 
 def test_the_manuals_example_builds(tmp_path):
     files = {
-        "dag.py": blocks("descriptors.md", "python")[0],
-        "resnet.toml": blocks("descriptors.md", "toml")[0],
+        "dag.py": blocks("guides/descriptors.md", "python")[0],
+        "resnet.toml": blocks("guides/descriptors.md", "toml")[0],
     }
     dag = runpy.run_path(str(make_tree(tmp_path, files) / "dag.py"))["dag"]
     assert (dag.schedule, rendered(dag).processes_per_instance) == ("0 3 * * *", 4)

@@ -14,13 +14,13 @@ from airflow_sm_torch.job.errors import AccessDeniedError
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.operators.models.candidates import UnsureMetricsError
+from tests.docs.manual import REGISTRY_POLICY
 from tests.operators.rig import in_background
 from tests.operators.test_metrics import last_words
 from tests.registry.models import LOCAL, SAGEMAKER, day, standings
 from tests.support.endings import last_line, save_model
 from tests.support.sagemaker_double import Script
 from tests.support.tasks import IMAGE, Task
-from tests.test_docs import blocks
 
 CHAMPION = Asset("champion")
 RULE = {"model_name": "spirals", "metric": "accuracy", "direction": "max"}
@@ -152,7 +152,7 @@ def test_a_sagemaker_jobs_model_becomes_a_package_through_a_lost_reply(rig, task
     ]
     assert package["CustomerMetadataProperties"]["sm-torch:metric"] == "accuracy = 0.9"
     assert task_log.lines("set inference_image_uri")
-    [statement] = json.loads(blocks("models.md", "json")[0])["Statement"]
+    [statement] = json.loads(REGISTRY_POLICY)["Statement"]
     assert {f"sagemaker:{call}" for call in double.calls.keys() - {"ListObjectsV2", "GetObject"}} == set(
         statement["Action"]
     )
@@ -316,11 +316,3 @@ def test_a_bad_candidate_spends_no_retry(local_root, candidate, complaint):
     with pytest.raises(RefusedArgumentsError, match=complaint):
         gate(candidate).run()
     assert not local_root.exists()
-
-
-def test_the_manuals_examples_build():
-    names = {}
-    for block in blocks("models.md", "python"):
-        exec(block, names)
-    assert names["gate"].upstream_task_ids == {"train"}
-    assert names["best"].downstream_task_ids == {"gate"}

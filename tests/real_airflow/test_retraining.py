@@ -79,7 +79,7 @@ class Loop:
 def test_new_data_is_trained_on_from_the_champion_and_only_a_better_model_is_promoted(airflow, tmp_path):
     double, folder, s3 = airflow.double, airflow.dags / "spirals", airflow.double.client("s3")
     double.mode = "running"
-    double.client("iam").create_role(RoleName="SageMakerRole", AssumeRolePolicyDocument="{}")
+    double.client("iam").create_role(RoleName="Training", AssumeRolePolicyDocument="{}")
     s3.create_bucket(Bucket="my-bucket", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
     s3.put_object(Bucket="my-bucket", Key="to-label/points.csv", Body=b"0.1,0.2")
     loops = [Loop(airflow, "", "spirals"), Loop(airflow, "aws_", "s3://my-bucket/spirals")]

@@ -39,7 +39,10 @@ def test_the_sagemaker_example_trains_on_two_hosts(airflow, isolated):
     double.mode = "running"
     role = f"Training{isolated}"
     double.client("iam").create_role(RoleName=role, Path="/service-role/", AssumeRolePolicyDocument="{}")
-    task = airflow.run("sagemaker_training", role=role, network_isolation=isolated)
+    bucket, region = role.lower(), {"LocationConstraint": "us-west-2"}
+    double.client("s3").create_bucket(Bucket=bucket, CreateBucketConfiguration=region)
+    output_path = f"s3://{bucket}/runs"
+    task = airflow.run("sagemaker_training", role=role, output_path=output_path, network_isolation=isolated)
 
     task.says("[algo-2] [sm-torch] Starting train.py")
     # The trigger's line, while the task holds no worker.
