@@ -134,5 +134,5 @@ def test_a_class_name_has_one_meaning():
     for file, tree in modules():
         for node in tree.body:
             if isinstance(node, ast.ClassDef):
-                homes[node.name].append(file)
+                homes[node.name.lstrip("_")].append(file)
     assert {name: files for name, files in homes.items() if len(files) > 1} == {}

@@ -45,9 +45,8 @@ def unknown(detail: str, fix: str | None = None) -> Finding:
 
 def refused(error: InvalidJobError) -> Finding:
     """The problem that a task would be refused with."""
-    subjects = (str(each).removesuffix(each.fix).rstrip(": ") for each in error.problems)
     return problem(
-        f"A task would be refused: {' '.join(subjects).rstrip('.')}.",
+        f"A task would be refused: {'; '.join(each.subject for each in error.problems)}.",
         " ".join(each.fix for each in error.problems),
     )
 

@@ -42,7 +42,7 @@ _INTERRUPTED = Stop(
 )
 
 
-class _Store(dict[str, Any]):
+class _MemoryStore(dict[str, Any]):
     def set(self, key: str, value: Any, /) -> None:
         self[key] = value
 
@@ -74,7 +74,7 @@ class _Runner:
         self._bookmark = MemoryBookmark()
         self._signals = 0
         self._settings = settings_of(planner)
-        records = RecordStore(_Store(), 1, self._log)
+        records = RecordStore(_MemoryStore(), 1, self._log)
         self._finisher = Finisher(
             owner=lambda: owner,
             try_number=1,

@@ -42,13 +42,18 @@ class Problem:
         """The task's parameter that is at fault: `inputs` for `inputs['train']`."""
         return re.split(r"\W", self.argument)[0]
 
-    def __str__(self) -> str:
+    @property
+    def subject(self) -> str:
+        """The argument, with its value if that is shown."""
         if not self.shows_value:
-            return f"{self.argument}: {self.fix}"
+            return self.argument
         shown = repr(self.value)
         if len(shown) > _LONGEST_SHOWN_VALUE:
             shown = shown[:_LONGEST_SHOWN_VALUE] + "..."
-        return f"{self.argument} is {shown}. {self.fix}"
+        return f"{self.argument} is {shown}"
+
+    def __str__(self) -> str:
+        return f"{self.subject}{'.' if self.shows_value else ':'} {self.fix}"
 
 
 class InvalidJobError(SmTorchError, ValueError):

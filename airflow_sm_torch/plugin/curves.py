@@ -72,7 +72,7 @@ class Curve:
 
 
 @dataclass
-class _Progress:
+class _CurveState:
     metrics: StreamMetrics
     cursor: str | None = None
     more: bool = True
@@ -91,7 +91,7 @@ class Curves:
         self._name = name
         self._definitions = dict(definitions)
         self._lock = threading.Lock()
-        self._progress: dict[str, _Progress] = {}
+        self._progress: dict[str, _CurveState] = {}
         self._curves: dict[str, dict[_Source, Curve]] = {}
         self._lines = 0
         self._left_out = False
@@ -111,7 +111,7 @@ class Curves:
         now = time.monotonic()
         for stream in streams:
             if stream.id not in self._progress:
-                self._progress[stream.id] = _Progress(StreamMetrics(self._definitions))
+                self._progress[stream.id] = _CurveState(StreamMetrics(self._definitions))
         progress = {stream: self._progress[stream.id] for stream in streams}
         due = [stream for stream, at in progress.items() if at.more or now - at.read_at > FRESH_SECONDS]
         # Of many hosts, few print metrics. Those are read each time, and the others in turn.

@@ -33,7 +33,7 @@ _LAUNCH_FOLDER = f"/opt/ml/input/data/{LAUNCH_CHANNEL}"
 _S3_SOURCE_DEFAULTS = {"S3DataType": "S3Prefix", "S3DataDistributionType": "FullyReplicated"}
 
 
-class _Start(NamedTuple):
+class _ContainerStart(NamedTuple):
     """The parts of a request that depend on what the container starts."""
 
     algorithm: dict[str, Any]
@@ -110,7 +110,7 @@ def build_plan(place: Place, job: Job[ResolvedOptions], submission: Submission) 
     return Plan(name, request, start.launch, machines, checkpoints, (*options.notes, *notes))
 
 
-def _runtime_start(place: Place, job: Job[ResolvedOptions], name: str, instance_type: str) -> _Start:
+def _runtime_start(place: Place, job: Job[ResolvedOptions], name: str, instance_type: str) -> _ContainerStart:
     options = job.options
     environment = fitting("Environment", job.spec.environment)
     if isinstance(overridden := options.request_overrides.get("Environment"), Mapping):
@@ -134,14 +134,16 @@ def _runtime_start(place: Place, job: Job[ResolvedOptions], name: str, instance_
     channels.append(_our_channel(LAUNCH_CHANNEL, launch_uri(job, launch)))
     command = ["python3", f"{_LAUNCH_FOLDER}/{RUNTIME_FILE}", f"{_LAUNCH_FOLDER}/{JOB_FILE}"]
     hyperparameters = fitting("HyperParameters", shown_hyperparameters(job))
-    return _Start({"ContainerEntrypoint": command}, hyperparameters, environment, channels, launch)
+    return _ContainerStart({"ContainerEntrypoint": command}, hyperparameters, environment, channels, launch)
 
 
-def _own_start(job: Job[ResolvedOptions]) -> _Start:
+def _own_start(job: Job[ResolvedOptions]) -> _ContainerStart:
     """With no job.json, what does not fit in the request is refused."""
     spec = job.spec
     hyperparameters = {key: as_argument(value) for key, value in spec.given_hyperparameters.items()}
-    return _Start({"ContainerArguments": spec.arguments or None}, hyperparameters, spec.environment, [], {})
+    return _ContainerStart(
+        {"ContainerArguments": spec.arguments or None}, hyperparameters, spec.environment, [], {}
+    )
 
 
 def upload_uri(job: Job[ResolvedOptions], *parts: str) -> str:

@@ -17,7 +17,7 @@ from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.setup.nodes import host_order
 
 
-class _Sample(NamedTuple):
+class _SampleFields(NamedTuple):
     time: float
     host: str
     step: float | None
@@ -25,7 +25,7 @@ class _Sample(NamedTuple):
     value: float | None
 
 
-class Sample(_Sample):
+class Sample(_SampleFields):
     # No field, so that a sample still unpacks into four. None if no node has measured it.
     rank: int | None = None
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_sm_torch.operators.training.base import TrainingOperatorBase
-    from airflow_sm_torch.operators.training.warm_start import Start
+    from airflow_sm_torch.operators.training.warm_start import WarmStart
 
 ORIGIN_KEY = "sm_torch_origin"
 # An XCom, which unlike the task state store can be read from a later run, and goes with a Clear.
@@ -43,7 +43,7 @@ class History:
         self._context = context
         self._ti = context["ti"]
         self._hook = hook
-        self._start: Start | None = None
+        self._start: WarmStart | None = None
 
     def complete_inputs(self, spec: JobSpec) -> JobSpec:
         inputs = dict(spec.inputs)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
-class Start(NamedTuple):
+class WarmStart(NamedTuple):
     model_uri: str | None
     # The model in words; or, if there is none, why.
     story: str
@@ -30,15 +30,15 @@ class Start(NamedTuple):
 
 def find_start(
     operator: TrainingOperatorBase, context: Context, hook: TorchJobHook, last: Callable[[], Success | None]
-) -> Start:
+) -> WarmStart:
     if gate := _gate_after(operator):
         registry, ti = gate.registry_for(context, hook.place), context["ti"]
         champion = registry.champion(as_of=run_date(context), not_of=(ti.dag_id, ti.run_id))
         if champion is None:
-            return Start(None, f"the gate {gate.task_id} had accepted no model by this run's date")
+            return WarmStart(None, f"the gate {gate.task_id} had accepted no model by this run's date")
         return _checked(hook, champion.model_uri or "", f"the champion, version {champion.version}")
     if (success := last()) is None:
-        return Start(None, "this task had no success by this run's date")
+        return WarmStart(None, "this task had no success by this run's date")
     return _checked(hook, success.model_uri or "", f"the last success, in run {success.run_id}")
 
 
@@ -68,9 +68,9 @@ def _is(task: Any, kind: type) -> bool:
     return isinstance(task, kind) or (isinstance(mapped, type) and issubclass(mapped, kind))
 
 
-def _checked(hook: TorchJobHook, uri: str, story: str) -> Start:
+def _checked(hook: TorchJobHook, uri: str, story: str) -> WarmStart:
     if uri and not is_s3(uri) and options_model(hook.backend_name).reads_cluster_paths:
-        return Start(CLUSTER_PATH + uri, story)
+        return WarmStart(CLUSTER_PATH + uri, story)
     # A folder's key prefix would match its namesakes too.
     uri = s3.code_prefix(uri) if is_s3(uri) else uri
     if not (uri and _may_exist(hook, uri)):
@@ -79,7 +79,7 @@ def _checked(hook: TorchJobHook, uri: str, story: str) -> Start:
             "with warm_start=False. The script must save its model in SM_MODEL_DIR."
         )
         raise InvalidJobError(Problem("warm_start", True, fix))
-    return Start(uri, story)
+    return WarmStart(uri, story)
 
 
 def _may_exist(hook: TorchJobHook, uri: str) -> bool:
