@@ -23,7 +23,8 @@ import structlog
 
 import tests.conftest  # noqa: F401 - Keeps this process from any real Airflow or AWS.
 from airflow_sm_torch import TorchJobOperator, TorchJobTrigger
-from airflow_sm_torch.backends.slurm.ssh import SshShell
+from airflow_sm_torch.backends.cluster.ssh import SshShell
+from airflow_sm_torch.backends.slurm.shell import LOGIN_NODE
 from airflow_sm_torch.hooks.registry import hook_class
 from tests.backends.engines import CLUSTERS
 from tests.support.clusters.kubelet import IMAGE
@@ -145,7 +146,7 @@ class Bench:
             from airflow.providers.ssh.hooks.ssh import SSHHook
 
             script = BATCH_SCRIPT.format(nodes=nodes, port=free_port(), code=self._code, stamps=stamps)
-            SshShell(SSHHook("bench").get_conn).run(f"sbatch <<'END'\n{script}END")
+            SshShell(SSHHook("bench").get_conn, LOGIN_NODE).run(f"sbatch <<'END'\n{script}END")
             return
         alone = f"torchrun --master_port={free_port()} train.py {stamps}"
         command = alone if nodes == 1 else f"python driver.py {free_port()} {stamps}"

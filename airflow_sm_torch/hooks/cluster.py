@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
+from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.provider_info import DISTRIBUTION
+
+if TYPE_CHECKING:
+    from airflow_sm_torch.backends.cluster.shell import Shell, ShellHost
 
 
 class ClusterHook(TorchJobHook):
@@ -16,6 +20,23 @@ class ClusterHook(TorchJobHook):
         from airflow_sm_torch.backends.cluster.backend import DEFAULTS_KEY
 
         return self.connection.extra_dejson.get(DEFAULTS_KEY)
+
+    def ssh_shell(self, host: ShellHost) -> Shell:
+        """A shell over the hook's SSH connection, opened on first use. Host keys are always checked.
+
+        It needs apache-airflow-providers-ssh.
+        """
+        from airflow_sm_torch.backends.cluster.ssh import SshShell
+
+        return SshShell(self._log_in, host)
+
+    def _log_in(self) -> Any:
+        from airflow.providers.ssh.hooks.ssh import SSHHook
+
+        hook = SSHHook(self.conn_id, conn_retry_attempts=1, no_host_key_check=False, auth_timeout=60)
+        hook.allow_host_key_change = False
+        hook.conn_timeout = hook.conn_timeout or 20
+        return hook.get_conn()
 
     def _require(self, module: str) -> None:
         """For a built-in back end, whose extra has its name."""

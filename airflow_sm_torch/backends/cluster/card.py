@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from airflow_sm_torch.job.states import TRAINING, FailureClass, JobState, JobStatus, Phase
 
 CARD_KEY = "sm-torch/card"
 PENDING = "Pending"
 STOPPING = "Stopping"
+_TAGS = TypeAdapter(dict[str, str])
 _DAMAGED = "The job's card, which is stored with it, is damaged: its task and its results are not known."
 
 
@@ -69,6 +71,14 @@ class JobCard(BaseModel):
             return cls() if text is None else cls.model_validate_json(text)
         except ValidationError:
             return cls(is_damaged=True)
+
+    def with_added_tags(self, lines: Iterable[str]) -> JobCard:
+        """Each line is a JSON object of tags. One that was cut short is skipped."""
+        tags = dict(self.tags)
+        for line in lines:
+            with suppress(ValidationError):
+                tags |= _TAGS.validate_json(line)
+        return self.model_copy(update={"tags": tags})
 
     def as_json(self) -> str:
         return json.dumps(self.model_dump())

@@ -7,24 +7,21 @@ import re
 import shlex
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from airflow_sm_torch.backends.aws import Aws
-from airflow_sm_torch.backends.base import Job, LogPage, LogStream, Pace, Plan, Poll, Submission, unpaced
-from airflow_sm_torch.backends.cluster.backend import ClusterBackend
+from airflow_sm_torch.backends.base import Job, LogStream, Pace, Plan, Poll, Submission, unpaced
 from airflow_sm_torch.backends.cluster.card import JobCard
 from airflow_sm_torch.backends.cluster.plan_builder import PlanBuilder
+from airflow_sm_torch.backends.cluster.shell import Shell
+from airflow_sm_torch.backends.cluster.shell_backend import ShellBackend
 from airflow_sm_torch.backends.slurm.facts import Facts, Inquirer
-from airflow_sm_torch.backends.slurm.logs import LogFolder
 from airflow_sm_torch.backends.slurm.options import SlurmOptions
 from airflow_sm_torch.backends.slurm.script import CLAIM, batch_script
-from airflow_sm_torch.backends.slurm.shell import Shell
-from airflow_sm_torch.backends.slurm.staging import SharedFiles
+from airflow_sm_torch.backends.slurm.staging import SlurmUploads
 from airflow_sm_torch.backends.slurm.status import Judged, check_origin, judge, live_standing
 from airflow_sm_torch.backends.slurm.submission import submit, try_out
 from airflow_sm_torch.job.errors import (
-    EngineError,
     EngineUnreachableError,
     InvalidJobError,
     JobNotFoundError,
@@ -33,33 +30,26 @@ from airflow_sm_torch.job.errors import (
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.job.states import JobStatus
-from airflow_sm_torch.job.wording import moment
+
+_OWN_LOG = "slurm.log"
 
 
-class SlurmBackend(ClusterBackend[SlurmOptions]):
+class SlurmBackend(ShellBackend[SlurmOptions]):
     def __init__(self, place: Place, aws: Aws, defaults: object, shell: Shell, folder: str) -> None:
-        super().__init__(place, aws, defaults)
         if not re.fullmatch(r"~?/[^%\\\n,:!]+", folder):
             fix = "Give a path that starts with / or ~/, and holds none of % \\ , : !"
             raise InvalidJobError(Problem("shared_folder", folder, fix))
-        self._shell = shell
-        self._folder = folder.rstrip("/")
-        home, rest = ('"$HOME"', self._folder[1:]) if folder.startswith("~") else ("", self._folder)
-        self._jobs = home + shlex.quote(f"{rest}/jobs")
-        self._inquirer = Inquirer(shell, self._jobs)
+        super().__init__(place, aws, defaults, shell, folder)
+        self._inquirer = Inquirer(shell, self.jobs_folder)
 
     def resolve(self, job: Job[SlurmOptions], problems: list[Problem]) -> Job[SlurmOptions]:
-        job, folder = super().resolve(job, problems), self._folder
-        # An offline plan cannot ask another machine for its home folder, and shows ~.
-        if folder.startswith("~") and not (job.offline and self.place.conn_id):
-            folder = self._shell.run('printf %s "$HOME"').decode() + folder[1:]
+        job = super().resolve(job, problems)
         if job.options.container_mounts and not job.spec.image_uri:
             problems.append(Problem.about("container_mounts", "They need image_uri. Give it, or drop them."))
-        output_path = job.spec.output_path or f"{folder}/output"
-        return replace(job, spec=job.spec.model_copy(update={"output_path": output_path}), resolved=folder)
+        return job
 
     def plan(self, job: Job[SlurmOptions], submission: Submission) -> Plan:
-        builder, files = PlanBuilder(self.place, job, submission), SharedFiles(job.resolved, job)
+        builder, files = PlanBuilder(self.place, job, submission), SlurmUploads(job.resolved, job)
         node = {
             # The step's list, since HyperPod's auto-resume may have replaced one of the job's nodes.
             "hosts_variable": "SLURM_STEP_NODELIST",
@@ -98,11 +88,11 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         return list(dict.fromkeys([job.resolved, *outside]))
 
     def upload(self, job: Job[SlurmOptions], plan: Plan) -> list[str]:
-        try_out(self._shell, plan)
-        return SharedFiles(job.resolved, job).stage(self._shell)
+        try_out(self.shell, plan)
+        return SlurmUploads(job.resolved, job).stage(self.shell)
 
     def submit(self, plan: Plan) -> None:
-        submit(self._shell, self._jobs, plan)
+        submit(self.shell, self.jobs_folder, plan)
 
     def describe(self, name: str) -> JobStatus:
         return self._judged(name).status
@@ -116,10 +106,10 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
             for row in facts.queue
             if not facts.folder
         ):
-            raise EngineUnreachableError(f"Slurm has a job {name}, but {self._folder} cannot be read.")
+            raise EngineUnreachableError(f"Slurm has a job {name}, but {self.folder} cannot be read.")
         if name.isdigit() and ((facts := self._inquirer.about_id(name)).queue or facts.account):
             return judge(name, facts.now, {}, facts.queue, facts.account)
-        raise JobNotFoundError(f"There is no job {name} in {self._folder}/jobs.")
+        raise JobNotFoundError(f"There is no job {name} in {self.folder}/jobs.")
 
     def _judge(self, name: str, facts: Facts) -> Judged:
         files, queue = facts.files[name], facts.queued_by_name()[name]
@@ -136,8 +126,8 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         self._in_folder(status.name, f"echo {shlex.quote(json.dumps({key: value}))} >> tags")
 
     def names_of(self, key: str, stem: str) -> Collection[str]:
-        found = self._shell.run(
-            f"cd {self._jobs} 2>/dev/null && grep -ls {key} {shlex.quote(stem)}*/card.json; true"
+        found = self.shell.run(
+            f"cd {self.jobs_folder} 2>/dev/null && grep -ls {key} {shlex.quote(stem)}*/card.json; true"
         )
         return [line.partition("/")[0] for line in found.decode().splitlines()]
 
@@ -158,9 +148,9 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         with suppress(JobNotFoundError):
             status, slurm_id, _ = self._judged(name)
             if not status.released:
-                job = f"{self._jobs}/{shlex.quote(name)}"
+                job = self.job_folder(name)
                 note = f"[ ! -d {job} ] || date +%s > {job}/stop || true"
-                self._shell.run(f"scancel --quiet {int(slurm_id or name)} || exit\n{note}")
+                self.shell.run(f"scancel --quiet {int(slurm_id or name)} || exit\n{note}")
 
     def list_jobs(self, *, live_only: bool, pace: Pace = unpaced) -> Iterator[JobStatus]:
         pace()
@@ -178,34 +168,11 @@ class SlurmBackend(ClusterBackend[SlurmOptions]):
         return iter(sorted(wanted, key=lambda status: -(status.created_at or 0)))
 
     def log_streams(self, name: str) -> list[LogStream]:
-        return self._logs(name).streams()
-
-    def read_logs(self, name: str, stream: LogStream, cursor: str | None) -> LogPage:
-        return self._logs(name).read(stream, cursor)
-
-    def tail_logs(self, name: str, stream: LogStream, count: int) -> LogPage:
-        return self._logs(name).tail(stream, count)
-
-    def _logs(self, name: str) -> LogFolder:
-        return LogFolder(self._shell, f"{self._jobs}/{shlex.quote(name)}/logs")
-
-    def read_output(self, name: str, output_uri: str, file: str, largest: int) -> bytes | None:
-        if is_s3(output_uri):
-            return super().read_output(name, output_uri, file, largest)
-        path = shlex.quote(f"{output_uri}/{file}")
-        content = self._shell.run(f"[ ! -e {path} ] || head -c {largest + 1} {path}")
-        if len(content) > largest:
-            raise EngineError(f"{file} in {output_uri} is larger than the limit of {largest:,} bytes.")
-        return content or None
-
-    def newest_checkpoint(self, uri: str) -> str | None:
-        if is_s3(uri):
-            return super().newest_checkpoint(uri)
-        newest = self._shell.run(
-            f"find {shlex.quote(uri)} -type f -printf '%T@ %p\\n' 2>/dev/null | sort -n | tail -n 1"
-        )
-        written, _, path = newest.decode(errors="replace").strip().partition(" ")
-        return f"{path}, written {moment(float(written))}" if path else None
+        files = self.log_files(name)
+        nodes = [match for file in files if (match := re.fullmatch(r"(\d+)\.(\d+)\.(.+)\.log", file))]
+        nodes.sort(key=lambda match: (int(match[1]), int(match[2]), match[3]))
+        own = [LogStream(_OWN_LOG, "slurm")] if _OWN_LOG in files else []
+        return [*(LogStream(match[0], match[3]) for match in nodes), *own]
 
     def _in_folder(self, name: str, script: str) -> bytes:
-        return self._shell.run(f"cd {self._jobs}/{shlex.quote(name)} || exit\n{script}")
+        return self.shell.run(f"cd {self.job_folder(name)} || exit\n{script}")

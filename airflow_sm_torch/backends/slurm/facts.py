@@ -20,7 +20,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from airflow_sm_torch.backends.slurm.shell import Shell
+from airflow_sm_torch.backends.cluster.shell import Shell
 
 _FILES = ("card.json", "origin", "tags", "id", "events", "stop", "ended")
 ORIGIN = "$(scontrol show config | sed -n 's/^ClusterName *= //p')/$(id -un)"

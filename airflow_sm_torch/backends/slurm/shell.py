@@ -1,59 +1,15 @@
-"""Runs commands where Slurm's are."""
+"""Where Slurm's commands run: on a login node, which may be this machine."""
 
 from __future__ import annotations
 
 import subprocess
-import tempfile
-from abc import ABC, abstractmethod
-from typing import IO, NamedTuple
+from typing import IO
 
+from airflow_sm_torch.backends.cluster.shell import SILENCE_SECONDS, Outcome, Shell, ShellHost, complaint_in
 from airflow_sm_torch.backends.environment import job_environment
-from airflow_sm_torch.job.errors import AccessDeniedError, EngineUnreachableError
+from airflow_sm_torch.job.errors import EngineUnreachableError
 
-SILENCE_SECONDS = 180
-_NOT_FOUND = 127
-# What comes before it is the greeting of a login script.
-_START = b"sm-torch begins\n"
-# A shell that is no login shell may lack Slurm's folder in its PATH.
-_PREAMBLE = f"command -v squeue >/dev/null || . /etc/profile >/dev/null 2>&1\necho {_START.decode()}"
-
-
-class Outcome(NamedTuple):
-    code: int
-    output: bytes
-    complaint: str
-
-
-class Shell(ABC):
-    """Raises `EngineError` if a command cannot be run."""
-
-    @abstractmethod
-    def execute(self, command: str, stdin: IO[bytes]) -> Outcome:
-        """`command` is one line, which any login shell reads alike."""
-
-    def attempt(self, script: str) -> Outcome:
-        with tempfile.TemporaryFile() as file:
-            file.write(f"{{\n{_PREAMBLE}{script}\n}} </dev/null\n".encode(errors="surrogateescape"))
-            file.seek(0)
-            outcome = self.execute("bash -s", file)
-        _, started, output = outcome.output.partition(_START)
-        if not started:
-            raise EngineUnreachableError(f"bash does not start on the login node. {outcome.complaint}")
-        return outcome._replace(output=output)
-
-    def run(self, script: str) -> bytes:
-        outcome = self.attempt(script)
-        if outcome.code == _NOT_FOUND:
-            raise AccessDeniedError(
-                f"{outcome.complaint}. Give conn_id: an SSH connection to a login node of Slurm."
-            )
-        if outcome.code:
-            raise EngineUnreachableError(outcome.complaint or f"A command ended with code {outcome.code}.")
-        return outcome.output
-
-
-def complaint_in(stderr: bytes) -> str:
-    return " ".join(stderr.decode(errors="replace").split())[-1000:]
+LOGIN_NODE = ShellHost("login node", "squeue", "Give conn_id: an SSH connection to a login node of Slurm.")
 
 
 class LocalShell(Shell):

@@ -5,10 +5,7 @@ from __future__ import annotations
 import re
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
-
-from pydantic import TypeAdapter, ValidationError
 
 from airflow_sm_torch.backends.cluster import card as common
 from airflow_sm_torch.backends.cluster.card import JobCard, Standing, failed
@@ -51,7 +48,6 @@ _AWAITING_FOLDER = Standing(
     "Completing",
     "Slurm says COMPLETED. The shared folder does not show the job's exit yet.",
 )
-_TAGS = TypeAdapter(dict[str, str])
 # What Slurm writes into the job's log after "CANCELLED AT <time>".
 _CAUSES = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL"}
 
@@ -152,11 +148,7 @@ def _card(files: Mapping[str, list[str]]) -> tuple[JobCard, float | None]:
     if not files:
         return JobCard(), None
     created, _, text = next(iter(files.get("card.json", ())), "").partition(" ")
-    card = JobCard.parse(text)
-    for line in files.get("tags", ()):
-        with suppress(ValidationError):
-            card.tags |= _TAGS.validate_json(line)
-    return card, _epoch(created)
+    return JobCard.parse(text).with_added_tags(files.get("tags", ())), _epoch(created)
 
 
 def _steps(events: Sequence[list[str]]) -> list[tuple[str, float | None]]:

@@ -9,10 +9,10 @@ import shlex
 import uuid
 
 from airflow_sm_torch.backends.base import Plan
+from airflow_sm_torch.backends.cluster.shell import Shell
 from airflow_sm_torch.backends.launch import JOB_FILE
 from airflow_sm_torch.backends.slurm.facts import ORIGIN
 from airflow_sm_torch.backends.slurm.script import CLAIM, SCRIPT_FILE
-from airflow_sm_torch.backends.slurm.shell import Shell
 from airflow_sm_torch.job.errors import (
     EngineUnreachableError,
     InvalidJobError,

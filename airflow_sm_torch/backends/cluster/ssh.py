@@ -1,4 +1,4 @@
-"""A shell on the login node, over one SSH connection that all threads share."""
+"""A shell on another machine, over one SSH connection that all threads share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import paramiko
 
-from airflow_sm_torch.backends.slurm.shell import SILENCE_SECONDS, Outcome, Shell, complaint_in
+from airflow_sm_torch.backends.cluster.shell import SILENCE_SECONDS, Outcome, Shell, ShellHost, complaint_in
 from airflow_sm_torch.job.errors import AccessDeniedError, EngineUnreachableError
 
 # OpenSSH allows ten sessions on a connection.
@@ -20,7 +20,8 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class SshShell(Shell):
-    def __init__(self, log_in: Callable[[], Any]) -> None:
+    def __init__(self, log_in: Callable[[], Any], host: ShellHost) -> None:
+        super().__init__(host)
         self._log_in = log_in
         self._client: Any = None
         self._lock = threading.Lock()
