@@ -15,6 +15,10 @@ def unsupported(spec: JobSpec, options: EngineOptions) -> Iterator[Problem]:
         engines = engines_that(lambda model: model.reads_cluster_paths)
         fix = f"A cluster:// path needs {engines}. Give a local path or an S3 prefix."
         yield Problem.about(argument, fix)
+    if spec.nodes > 1 and not options.runs_several_nodes:
+        engines = engines_that(lambda model: model.runs_several_nodes)
+        fix = f"This back end has one machine. Use processes_per_instance, or choose {engines}."
+        yield Problem("instance_count", spec.instance_count, fix)
     if spec.launcher == "image" and not options.starts_images:
         engines = engines_that(lambda model: model.starts_images)
         fix = f"An image's own entry point needs {engines}. Name the program instead."

@@ -25,6 +25,7 @@ class EngineOptions(Arguments):
     mounts_files: ClassVar[bool] = False
     # Whether its nodes have file systems of their own, which `cluster://` names.
     reads_cluster_paths: ClassVar[bool] = False
+    runs_several_nodes: ClassVar[bool] = True
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         """What is wrong with these options beside `spec`, as far as can be told with no look-up.

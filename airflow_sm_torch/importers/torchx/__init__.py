@@ -16,7 +16,7 @@ from airflow_sm_torch.importers.credentials import without_secret_files
 from airflow_sm_torch.importers.imported import Imported, dag_id, refusal
 from airflow_sm_torch.importers.precedence import CALLER_OPTIONS, CallerValues, arguments_for
 from airflow_sm_torch.importers.torchx.component import KEYS, read_component
-from airflow_sm_torch.importers.torchx.schedulers import SCHEDULERS
+from airflow_sm_torch.importers.torchx.schedulers import SCHEDULERS, all_schedulers
 from airflow_sm_torch.importers.torchx.settings import (
     ConfigSection,
     Sections,
@@ -56,7 +56,7 @@ def import_torchx(
     configured = run.get("scheduler")
     key, named = ("backend", caller.backend) if caller.backend else (run.key("scheduler"), configured)
     scheduler = _scheduler(path, key, named, files if config else {})
-    backend, read = SCHEDULERS[scheduler]
+    backend, read = all_schedulers()[scheduler]
     if run.get("component") not in (None, "", _COMPONENT):
         run.refuse(
             "component",
@@ -113,13 +113,14 @@ def import_torchx(
 def _scheduler(path: Path, key: str, named: str | None, files: Mapping[Path, Sections]) -> str:
     ours = {backend: scheduler for scheduler, (backend, _) in reversed(SCHEDULERS.items())}
     if named:
-        if (scheduler := ours.get(named.lower(), named.lower())) not in SCHEDULERS:
-            fix = f"No back end matches this scheduler. {suggest(named, {*SCHEDULERS, *ours})}"
+        scheduler = ours.get(named.lower(), named.lower())
+        if scheduler not in all_schedulers():
+            fix = f"No back end matches this scheduler. {suggest(named, {*all_schedulers(), *ours})}"
             if re.search("[#;\"']", named):
                 fix = "Give the name alone, with no quotes, and no comment after it."
             raise refusal(path, [Problem(key, named, fix)])
         return scheduler
-    present = [name for name in SCHEDULERS if any(name in sections for sections in files.values())]
+    present = [name for name in all_schedulers() if any(name in sections for sections in files.values())]
     if len(present) > 1:
         fix = f"It has sections for {', '.join(present)}. Name one here, or give the back end."
         raise refusal(path, [Problem.about("[cli:run] scheduler", fix)])
@@ -128,7 +129,7 @@ def _scheduler(path: Path, key: str, named: str | None, files: Mapping[Path, Sec
 
 def _misspelt(files: Mapping[Path, Sections]) -> Iterator[tuple[Path, str, str]]:
     """The file, name and advice for each section whose name looks like a typo of a known one."""
-    known = [*SCHEDULERS, "cli:run", f"component:{_COMPONENT}"]
+    known = [*all_schedulers(), "cli:run", f"component:{_COMPONENT}"]
     for file, sections in files.items():
         for name in sections:
             # The sections of TorchX's other commands, components and schedulers are not typos.

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from airflow_sm_torch.backends.kubernetes.options import CONTAINER
+from airflow_sm_torch.backends.registry import backend_names, options_model
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.backends.slurm.times import seconds_of
 from airflow_sm_torch.importers.torchx.component import Component, Mount
@@ -150,6 +152,12 @@ def _local(section: ConfigSection, component: Component, folder: Path) -> tuple[
     return component.arguments, {}
 
 
+def _other(backend: str, section: ConfigSection, component: Component, folder: Path) -> tuple[Values, Values]:
+    """The section's keys are the back end's options."""
+    options = {key: value for key in options_model(backend).model_fields if (value := section.get(key))}
+    return component.arguments, {**_machine(component.resource), **options}
+
+
 def _machine(resource: Resource) -> Values:
     memory = resource.memory_mib and resource.memory_mib / 1024
     return {
@@ -169,3 +177,10 @@ SCHEDULERS: dict[str, tuple[str, Reader]] = {
     "local_cwd": ("local", _local),
     "local_docker": ("local", _local),
 }
+
+
+def all_schedulers() -> dict[str, tuple[str, Reader]]:
+    """With the back ends of other packages, under their own names."""
+    taken = {*SCHEDULERS, *(backend for backend, _ in SCHEDULERS.values())}
+    others = {name: (name, partial(_other, name)) for name in backend_names() if name not in taken}
+    return {**SCHEDULERS, **others}
