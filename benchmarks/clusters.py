@@ -26,10 +26,11 @@ from airflow_sm_torch import TorchJobOperator, TorchJobTrigger
 from airflow_sm_torch.backends.cluster.ssh import SshShell
 from airflow_sm_torch.backends.slurm.shell import LOGIN_NODE
 from airflow_sm_torch.hooks.registry import hook_class
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.engines import CLUSTERS
 from tests.support.clusters.kubelet import IMAGE
-from tests.support.tasks import Task
-from tests.support.waiting import free_port, until
+from tests.support.waiting import free_port
 
 FLEETS = (10, 200)
 POLL_SECONDS = 2

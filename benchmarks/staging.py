@@ -60,7 +60,7 @@ def load_ours() -> Callable[[str], object]:
     import airflow.providers.amazon.aws.hooks.base_aws  # noqa: F401
 
     from airflow_sm_torch import SageMakerTorchOperator
-    from tests.support.tasks import Task
+    from airflow_sm_torch.testing.tasks import Task
 
     def submit(project: str) -> object:
         operator = SageMakerTorchOperator(

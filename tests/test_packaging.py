@@ -4,39 +4,12 @@ import json
 import os
 import shutil
 import subprocess
-import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import pytest
 
 from tests.docs.manual import assert_shown
-
-REPOSITORY = Path(__file__).parents[1]
-
-
-def run(*command, stderr=subprocess.PIPE, **arguments):
-    words = list(map(str, command))
-    done = subprocess.run(words, stdout=subprocess.PIPE, stderr=stderr, text=True, **arguments)
-    assert done.returncode == 0, done.stdout[-6000:] + (done.stderr or "")[-6000:]
-    return done.stdout
-
-
-@pytest.fixture
-def project(tmp_path):
-    """A copy of what the package is built from."""
-    copy = tmp_path / "project"
-    shutil.copytree(REPOSITORY / "airflow_sm_torch", copy / "airflow_sm_torch")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(REPOSITORY / name, copy)
-    return copy
-
-
-def wheel_of(project):
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", project / "dist", project)
-    [wheel] = project.glob("dist/*.whl")
-    return wheel
+from tests.support.installing import REPOSITORY, copy_project, install, new_environment, run, wheel_of
 
 
 def git_url_of(project):
@@ -48,15 +21,11 @@ def git_url_of(project):
 
 @pytest.mark.parametrize("requirement_for", [wheel_of, pytest.param(git_url_of, marks=pytest.mark.thorough)])
 @pytest.mark.slow
-def test_an_installed_copy_runs_the_local_example(project, tmp_path, requirement_for):
+def test_an_installed_copy_runs_the_local_example(tmp_path, requirement_for):
+    project = copy_project(tmp_path / "project")
     home, environment = tmp_path / "home", tmp_path / "environment"
-    venv.create(environment, symlinks=True)
-    python = environment / "bin" / "python"
-    site = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
-    # Airflow and torch are borrowed. The checkout is not: a folder named here has its own .pth files ignored.
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
-    run(python, "-m", "pip", "install", *offline, requirement_for(project), cwd=tmp_path)
+    python, site = new_environment(environment)
+    install(python, requirement_for(project))
     shutil.rmtree(project)
     shutil.copytree(REPOSITORY / "dags", home / "dags")
     shutil.copytree(REPOSITORY / "scripts", home / "scripts")

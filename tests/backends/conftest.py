@@ -1,14 +1,17 @@
 import json
+import sys
 from contextlib import contextmanager
 
 import pytest
-from structlog.testing import capture_logs
 
+from airflow_sm_torch.testing.tasks import captured_task_log
 from tests.backends.engines import CLUSTERS, SAGEMAKER, Engine, on_clusters
 from tests.backends.sagemaker_tasks import BUCKET, SageMakerTasks
 from tests.support import groups
 from tests.support.clusters import kubelet
 from tests.support.clusters.daemons import UnavailableError, program
+from tests.support.clusters.ssh import SshMachine
+from tests.support.installing import SSH_EXAMPLE, install
 from tests.support.tasks import IMAGE, ROLE
 
 
@@ -30,9 +33,8 @@ def sagemaker(double, tmp_path):
 
 @pytest.fixture
 def task_log():
-    """Returns what has been logged so far, as it is before Airflow's masker sees it."""
-    with capture_logs() as entries:
-        yield lambda: "\n".join(str(entry["event"]) for entry in entries)
+    with captured_task_log() as log:
+        yield log
 
 
 @pytest.fixture
@@ -40,11 +42,14 @@ def local_engine(local_root, tmp_path):
     @contextmanager
     def outage():
         # A link to itself gives an error of the file system, as a mount in trouble does.
-        [card] = local_root.glob("jobs/*/card.json")
-        hidden = card.rename(card.with_suffix(".hidden"))
-        card.symlink_to(card)
+        cards = list(local_root.glob("jobs/*/card.json"))
+        assert cards
+        for card in cards:
+            card.rename(card.with_suffix(".hidden"))
+            card.symlink_to(card)
         yield
-        hidden.replace(card)
+        for card in cards:
+            card.with_suffix(".hidden").replace(card)
 
     return Engine("local", tmp_path, {"options": {"stop_grace": 20}}, outage)
 
@@ -65,7 +70,9 @@ def sagemaker_engine(sagemaker, bubblewrap, tmp_path, monkeypatch):
         yield
         sagemaker.double.faults.clear()
 
-    return Engine("sagemaker", tmp_path, arguments, outage, read_model=sagemaker.model)
+    engine = Engine("sagemaker", tmp_path, arguments, outage)
+    engine.read_model = sagemaker.model
+    return engine
 
 
 @pytest.fixture(scope="package")
@@ -91,13 +98,7 @@ def cluster_engine(backend, request, **defaults):
     environment.setenv("AIRFLOW_CONN_CLUSTER", json.dumps(connection))
     environment.setenv("AIRFLOW__SM_TORCH__LOG_CALLS_PER_SECOND", "20")
 
-    @contextmanager
-    def outage():
-        cluster.relay.cut()
-        yield
-        cluster.relay.mend()
-
-    engine = Engine(backend, folder, {"conn_id": "cluster", "poll_interval": 0.7}, outage)
+    engine = Engine(backend, folder, {"conn_id": "cluster", "poll_interval": 0.7}, cluster.relay.outage)
     engine.cluster, engine.connection = cluster, connection
     try:
         yield engine
@@ -128,6 +129,24 @@ def kubernetes_engine(request, tmp_path, monkeypatch):
     ) as engine:
         monkeypatch.setenv("AIRFLOW__SM_TORCH__HELM", program("helm"))
         yield engine
+
+
+@pytest.fixture(scope="session")
+def ssh_example(tmp_path_factory):
+    """A folder in which examples/ssh-backend is installed, for a test to put on the path."""
+    target = tmp_path_factory.mktemp("ssh-example")
+    install(sys.executable, "--target", target, SSH_EXAMPLE)
+    return target
+
+
+@pytest.fixture
+def ssh_machine(tmp_path_factory):
+    try:
+        machine = groups.shared("ssh", lambda: SshMachine(tmp_path_factory.mktemp("ssh")))
+    except UnavailableError as error:
+        pytest.skip(f"sshd cannot run here: {error}")
+    yield machine
+    machine.relay.mend()
 
 
 @pytest.fixture(params=["local", SAGEMAKER, *(pytest.param(name, marks=on_clusters) for name in CLUSTERS)])

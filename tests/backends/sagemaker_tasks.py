@@ -6,9 +6,10 @@ import json
 import tarfile
 
 from airflow_sm_torch import SageMakerTorchOperator
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from tests.support.sagemaker_double import request_problems
-from tests.support.tasks import IMAGE, ROLE, Task
-from tests.workspace.trees import make_tree
+from tests.support.tasks import IMAGE, ROLE
 
 BUCKET = "lab-storage"
 WRITES = {"PutObject", "CreateMultipartUpload", "CreateBucket", "CreateTrainingJob"}

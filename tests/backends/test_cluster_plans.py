@@ -20,9 +20,10 @@ from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.runtime.setup.cluster import expand_hosts
 from airflow_sm_torch.runtime.setup.instances import HARDWARE, RETIRED_GPUS
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from tests.backends.test_clusters import AWKWARD
-from tests.support.tasks import IMAGE, ROLE, Task
-from tests.workspace.trees import make_tree
+from tests.support.tasks import IMAGE, ROLE
 
 ROOT = Path(__file__).parents[2]
 NEEDED = {

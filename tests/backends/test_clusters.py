@@ -8,11 +8,11 @@ from airflow.sdk import task as decorate
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import JobState
-from tests.backends.engines import failure_of
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import BUCKET
 from tests.decorators.dag_files import called
-from tests.support.waiting import until
-from tests.workspace.trees import make_tree
 
 AWKWARD = 'it\'s "$(touch hacked)" `id`\n{{ .Release.Name }} 🔥'
 SECRETS = {

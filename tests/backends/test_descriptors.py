@@ -6,13 +6,15 @@ import sys
 import pytest
 
 from airflow_sm_torch import dag_from_descriptor
-from tests.backends.engines import failure_of, on_clusters
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task, fire
+from tests.backends.engines import on_clusters
 from tests.backends.sagemaker_tasks import BUCKET, packed
 from tests.importers.descriptors import metrics, write_descriptor
 from tests.support.clusters.kubelet import IMAGE, NODE
-from tests.support.tasks import ROLE, Task, fire
+from tests.support.tasks import ROLE
 from tests.support.waiting import free_port
-from tests.workspace.trees import make_tree
 
 ALL_REDUCE = """
 import os, socket, sys

@@ -14,12 +14,13 @@ from airflow.sdk.log import mask_secret
 from airflow_sm_torch.backends.registry import option_names
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.testing.files import make_tree
 from tests.backends.test_cluster_plans import NEEDED, SHARDS, plan  # noqa: F401
 from tests.job.test_secrets import ORDINARY
 from tests.support import secrets
 from tests.support.sagemaker_double import Script
 from tests.support.tasks import IMAGE
-from tests.workspace.trees import commit, make_tree
+from tests.workspace.trees import commit
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "retraining.md"
 

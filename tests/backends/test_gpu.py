@@ -13,8 +13,8 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, LocalTorchHook, TorchJobOperator
 from airflow_sm_torch.job.errors import JobFailedError
-from tests.support.tasks import Task
-from tests.support.waiting import until
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
 
 pytestmark = [pytest.mark.needs_gpu, pytest.mark.usefixtures("local_root")]
 

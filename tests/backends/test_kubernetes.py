@@ -9,14 +9,14 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, JobState, TorchHelmChartOperator
 from airflow_sm_torch.job.errors import JobFailedError
-from tests.backends.engines import failure_of, on_clusters
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import in_background, until
+from tests.backends.engines import on_clusters
 from tests.backends.test_clusters import AWKWARD
-from tests.operators.rig import in_background
 from tests.support.clusters.kubelet import IMAGE, now
 from tests.support.clusters.kubernetes import NAMESPACE
-from tests.support.tasks import Task
-from tests.support.waiting import until
-from tests.workspace.trees import make_tree
 
 pytestmark = on_clusters
 CHART = {

@@ -6,9 +6,10 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, TorchJobOperator
-from tests.backends.engines import failure_of, on_clusters
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.tasks import Task
+from tests.backends.engines import on_clusters
 from tests.support.clusters.kubelet import SHELL_IMAGE
-from tests.support.tasks import Task
 
 TOKEN = "hf_0123456789"
 TEXT = "$(HOME) $$(HOME) $$ $ $$$( {{ x }}"

@@ -4,8 +4,8 @@ import hashlib
 
 import pytest
 
+from airflow_sm_torch.testing.files import make_tree
 from tests.runtime.cluster import needs
-from tests.workspace.trees import make_tree
 
 REDUCE = """
 import os, sys

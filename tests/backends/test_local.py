@@ -10,9 +10,9 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass
 from airflow_sm_torch.job.errors import JobFailedError
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import BUCKET, packed
-from tests.support.waiting import until
-from tests.workspace.trees import make_tree
 
 LISTER = """
 import json, os, pathlib

@@ -11,11 +11,11 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, JobState, TorchJobOperator
 from airflow_sm_torch.job.errors import JobFailedError
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
 from airflow_sm_torch.triggers.bookmark import MemoryBookmark
 from airflow_sm_torch.triggers.inline import wait_inline
-from tests.backends.engines import failure_of
-from tests.support.tasks import Task
-from tests.support.waiting import until
 
 FLOOD = "yes 'one of very many lines' | head -c 3000000"
 

@@ -6,8 +6,9 @@ from airflow.sdk.exceptions import AirflowSkipException
 from airflow_sm_torch import FailureClass, TorchModelGateOperator
 from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.plugin.curves import Curves
-from tests.backends.engines import SAGEMAKER, failure_of, on_clusters
-from tests.support.tasks import Task
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.tasks import Task
+from tests.backends.engines import SAGEMAKER, on_clusters
 
 PRINTER = r"""
 import json, os, pathlib, sys

@@ -12,7 +12,7 @@ from airflow_sm_torch.backends.registry import backend_names, parse_handle, pars
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
-from tests.workspace.trees import make_tree
+from airflow_sm_torch.testing.files import make_tree
 
 CLOUD = """
 from airflow_sm_torch.backends.options import EngineOptions

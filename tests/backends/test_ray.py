@@ -10,9 +10,9 @@ import pytest
 
 from airflow_sm_torch import FailureClass, JobState, RayTorchHook
 from airflow_sm_torch.job.errors import JobFailedError
-from tests.backends.engines import SLEEPER, on_clusters
-from tests.backends.test_contract import EXAMPLE
-from tests.support.waiting import until
+from airflow_sm_torch.testing.scripts import SLEEPER
+from airflow_sm_torch.testing.waiting import until
+from tests.backends.engines import EXAMPLE, on_clusters
 
 pytestmark = on_clusters
 # The example, slowed down for as long as it has both its nodes.

@@ -5,11 +5,12 @@ import subprocess
 import pytest
 
 from airflow_sm_torch import HyperPodRecipeOperator
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from tests.backends.engines import on_clusters
 from tests.importers.test_hyperpod import COLLECTION, HF, IMAGE, SCRIPT
 from tests.support.clusters import kubelet
-from tests.support.tasks import ROLE, Task
-from tests.workspace.trees import make_tree
+from tests.support.tasks import ROLE
 
 READER = """\
 import os, sys

@@ -6,9 +6,9 @@ import jmespath
 import pytest
 from moto.s3.models import FakeKey
 
+from airflow_sm_torch.testing.files import make_tree
 from tests.backends.sagemaker_tasks import BUCKET, channel, channel_uri, user_tags
 from tests.support.tasks import IMAGE, ROLE
-from tests.workspace.trees import make_tree
 
 KEY = "arn:aws:kms:us-west-2:123456789012:key/0a1b2c3d-0000-4000-8000-00000000000a"
 LOGIN = "arn:aws:lambda:us-west-2:123456789012:function:harbor-login"

@@ -5,10 +5,10 @@ import json
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.waiting import in_background, until
 from tests.backends.sagemaker_tasks import BUCKET, channel_uri, packed
-from tests.operators.rig import in_background
-from tests.support.waiting import until
-from tests.workspace.trees import commit, make_tree
+from tests.workspace.trees import commit
 
 
 def test_the_bundle_holds_the_code_and_its_dependencies_under_code_location(sagemaker, tmp_path):

@@ -4,8 +4,8 @@ import pytest
 
 from airflow_sm_torch import FailureClass, JobState, SageMakerTorchHook
 from airflow_sm_torch.job.errors import JobNotFoundError
+from airflow_sm_torch.testing.waiting import until
 from tests.support.sagemaker_double import Script
-from tests.support.waiting import until
 
 
 @pytest.fixture

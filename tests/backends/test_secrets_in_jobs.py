@@ -13,14 +13,14 @@ from airflow.sdk.log import mask_secret
 from airflow_sm_torch import SageMakerTorchHook, dag_from_descriptor
 from airflow_sm_torch.cli import main
 from airflow_sm_torch.job.errors import JobFailedError
-from tests.backends.engines import failure_of
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.files import make_tree
 from tests.backends.sagemaker_tasks import unpacked, user_tags
 from tests.backends.test_cluster_plans import NEEDED, plan  # noqa: F401
 from tests.backends.test_sagemaker_images import OWN
 from tests.support import secrets
 from tests.support.sagemaker_double import Script
 from tests.support.secrets import leaks
-from tests.workspace.trees import make_tree
 
 WAYS = (*secrets.ANY_TEXT, *secrets.PLAIN_TEXT)
 DESCRIPTOR = """

@@ -8,10 +8,13 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, JobState, TorchJobOperator
 from airflow_sm_torch.runtime.server.readiness import accepts
-from tests.backends.engines import failure_of, on_clusters
-from tests.support.tasks import IMAGE, Task
-from tests.support.waiting import free_port, until
-from tests.workspace.trees import make_tree
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
+from tests.backends.engines import on_clusters
+from tests.support.tasks import IMAGE
+from tests.support.waiting import free_port
 
 TOKEN = "hf_0123456789"
 SERVER = """

@@ -8,9 +8,9 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, JobState, SlurmTorchHook
 from airflow_sm_torch.job.errors import AccessDeniedError, EngineUnreachableError
-from tests.backends.engines import failure_of, on_clusters
-from tests.operators.rig import in_background
-from tests.support.waiting import until
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.waiting import in_background, until
+from tests.backends.engines import on_clusters
 
 pytestmark = on_clusters
 

@@ -1,8 +1,8 @@
 """A .torchxconfig, unchanged, on a real Ray."""
 
+from airflow_sm_torch.testing.files import make_tree
 from tests.backends.engines import on_clusters
 from tests.cli.test_command_line import sm_torch
-from tests.workspace.trees import make_tree
 
 SCRIPT = """
 import os, sys, torch, torch.distributed as dist

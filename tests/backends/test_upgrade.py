@@ -12,14 +12,15 @@ from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.plugin.curves import Curves
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import BUCKET, channel_uri, packed
 from tests.registry.models import LOCAL, SAGEMAKER, day, standings
 from tests.support.earlier import EarlierRelease, unpack_release
 from tests.support.endings import last_line, save_model
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import IMAGE, ROLE, Task
-from tests.support.waiting import until
-from tests.workspace.trees import make_tree
+from tests.support.tasks import IMAGE, ROLE
 
 LOSS = {"loss": r"loss=(\S+)"}
 IMPORTS = """\

@@ -14,9 +14,9 @@ from airflow_sm_torch.job.errors import JobFailedError, JobNotFoundError
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.lifecycle.reaper import TaskView
 from airflow_sm_torch.lifecycle.record import RECORD_KEY
+from airflow_sm_torch.testing.tasks import fire
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.engines import CLUSTERS, on_clusters
-from tests.support.tasks import fire
-from tests.support.waiting import until
 
 # Reports how many checkpoints it has found.
 COUNTER = """

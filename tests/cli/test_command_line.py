@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from airflow_sm_torch import TorchJobOperator
-from tests.support.tasks import Task
-from tests.support.waiting import until
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
 
 COMMAND = str(Path(sys.executable).with_name("sm-torch"))
 PLACE = "sagemaker://aws_default/us-west-2"

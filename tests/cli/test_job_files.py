@@ -10,10 +10,11 @@ import yaml
 
 from airflow_sm_torch.cli import main
 from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from airflow_sm_torch.workspace.sources import gather
 from tests.importers.test_hyperpod import COLLECTION, HF
-from tests.support.tasks import IMAGE, ROLE, Task
-from tests.workspace.trees import make_tree
+from tests.support.tasks import IMAGE, ROLE
 
 FLAGS = (
     *("--image", IMAGE, "--role", ROLE, "--region", "eu-west-1"),

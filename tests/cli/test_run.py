@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from airflow_sm_torch import JobState, LocalTorchHook
+from airflow_sm_torch.testing.files import make_tree
 from tests.cli.test_command_line import COMMAND, sm_torch
-from tests.workspace.trees import make_tree
 
 # It needs no torch, and so starts at once.
 PLAIN = ("--set", "launcher=plain")

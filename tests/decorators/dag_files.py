@@ -5,7 +5,7 @@ import textwrap
 
 from airflow.sdk import DAG, task
 
-from tests.support.tasks import Task
+from airflow_sm_torch.testing.tasks import Task
 
 
 def define(path, text, **given):

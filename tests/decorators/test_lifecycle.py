@@ -14,10 +14,11 @@ from airflow_sm_torch.backends.outputs import read_output
 from airflow_sm_torch.decorators.runner import LARGEST_JSON_BYTES, RESULT_FILE
 from airflow_sm_torch.job.errors import EngineError
 from airflow_sm_torch.job.owner import FINGERPRINT_TAG
+from airflow_sm_torch.testing.tasks import Task
 from tests.backends.sagemaker_tasks import BUCKET, packed
 from tests.decorators.dag_files import called, define
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import IMAGE, ROLE, Task
+from tests.support.tasks import IMAGE, ROLE
 
 SECRET = "hf_0123456789abcdef"
 SETTINGS = {

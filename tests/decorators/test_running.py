@@ -8,11 +8,12 @@ from airflow.sdk.exceptions import TaskDeferred
 
 from airflow_sm_torch import LocalTorchHook
 from airflow_sm_torch.operators.exceptions import TorchJobFailedError
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from tests.backends.sagemaker_tasks import BUCKET
 from tests.decorators.dag_files import called, define
 from tests.operators.rig import XCOMS
-from tests.support.tasks import IMAGE, ROLE, Task
-from tests.workspace.trees import make_tree
+from tests.support.tasks import IMAGE, ROLE
 
 SECRET = "hf_0123456789abcdef"
 

@@ -4,7 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
-from tests.support.tasks import Task
+from airflow_sm_torch.testing.tasks import Task
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"

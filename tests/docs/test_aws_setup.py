@@ -7,10 +7,10 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import SageMakerTorchHook
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import SageMakerTasks
 from tests.docs.manual import CONNECTION, CONNECTION_POLICY, assert_shown, example
 from tests.support.sagemaker_double import Script
-from tests.support.waiting import until
 
 # The S3 operations that IAM knows by another name.
 ACTION_OF = {

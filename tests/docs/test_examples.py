@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_sm_torch.job.errors import JobFailedError
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import packed
 from tests.docs.manual import ROOT, assert_shown, example
 from tests.operators.test_metrics import last_words, published
 from tests.support.sagemaker_double import Script, request_problems
-from tests.support.waiting import free_port, until
-from tests.workspace.trees import make_tree
+from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.usefixtures("local_root")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from airflow_sm_torch import LocalTorchHook
-from tests.support.tasks import Task
+from airflow_sm_torch.testing.tasks import Task
 
 EXAMPLE = Path(__file__).parents[2] / "dags" / "fine_tune.py"
 STEPS = 3

@@ -5,10 +5,10 @@ import pytest
 from airflow_sm_torch import JobState, SageMakerTorchHook
 from airflow_sm_torch.backends.local.hook import LocalTorchHook
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, JobNotFoundError
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import in_background, until
 from tests.conftest import aws_connection
-from tests.operators.rig import XCOMS, in_background
-from tests.support.tasks import Task
-from tests.support.waiting import until
+from tests.operators.rig import XCOMS
 
 
 def test_a_job_is_known_by_name_handle_or_result(rig):

@@ -2,10 +2,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from airflow_sm_torch.testing.files import make_tree
 from tests.backends.conftest import local_engine, sagemaker, task_log  # noqa: F401
 from tests.support.clusters.daemons import UnavailableError, program
 from tests.support.images import ImageRegistry
-from tests.workspace.trees import make_tree
 
 
 @pytest.fixture

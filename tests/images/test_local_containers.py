@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
-from tests.backends.engines import failure_of
+from airflow_sm_torch.testing.engine import failure_of
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.test_local import supervisor_of
 from tests.support import container_engine
-from tests.support.waiting import until
-from tests.workspace.trees import make_tree
 
 # It takes SIGTERM, and then does not end.
 STUBBORN = "trap 'echo told' TERM; echo waiting; while true; do sleep 0.1; done"

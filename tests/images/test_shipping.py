@@ -19,6 +19,7 @@ from airflow_sm_torch.job.errors import EngineUnreachableError, SmTorchError
 from airflow_sm_torch.lifecycle.submit.builder import JobBuilder
 from airflow_sm_torch.operators.training.planner import Planner
 from airflow_sm_torch.runtime.archive import build_zipapp
+from airflow_sm_torch.testing.files import make_tree
 from airflow_sm_torch.workspace.image.address import Address
 from tests.backends.sagemaker_tasks import BUCKET
 from tests.backends.test_cluster_plans import NEEDED
@@ -26,7 +27,6 @@ from tests.support.clusters.daemons import program
 from tests.support.images import ECR_PASSWORD, ECR_TOKEN, EcrFront, files_in
 from tests.support.sagemaker_double import ACCOUNT
 from tests.support.sagemaker_double.sandbox import machine_without
-from tests.workspace.trees import make_tree
 
 OWN_ECR = f"{ACCOUNT}.dkr.ecr.us-west-2.amazonaws.com"
 OTHER_ECR = "763104351884.dkr.ecr.eu-west-1.amazonaws.com"

@@ -10,8 +10,8 @@ import pytest
 from airflow_sm_torch.importers.anubis import import_descriptor
 from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.job.errors import InvalidJobError
+from airflow_sm_torch.testing.files import make_tree
 from tests.importers.descriptors import SERVER, metrics, write_descriptor
-from tests.workspace.trees import make_tree
 
 ON_SAGEMAKER = {"execution_engine": "aws.sagemaker"}
 HOROVOD = {"strategy": "horovod", "instance_type": "p3.8xlarge"}

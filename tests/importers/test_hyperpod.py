@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 from airflow_sm_torch.importers.hyperpod import import_recipe
 from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.job.errors import InvalidJobError
+from airflow_sm_torch.testing.files import make_tree
 from tests.support.tasks import ROLE
-from tests.workspace.trees import make_tree
 
 COLLECTION = Path(__file__).with_name("recipes")
 SCRIPT = COLLECTION / "script" / "job.yaml"

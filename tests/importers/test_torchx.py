@@ -6,7 +6,8 @@ from airflow_sm_torch import TorchJobOperator, arguments_from_torchx
 from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.importers.torchx import import_torchx
 from airflow_sm_torch.job.errors import InvalidJobError
-from tests.support.tasks import IMAGE, ROLE, Task
+from airflow_sm_torch.testing.tasks import Task
+from tests.support.tasks import IMAGE, ROLE
 
 DDP = "[component:dist.ddp]\nscript = fit.py\n"
 

@@ -1,15 +1,13 @@
 """Fixtures for tests that run tasks against the double, with every wait cut short."""
 
-import threading
-from concurrent.futures import Future
-
 import pytest
 from airflow.sdk.exceptions import TaskDeferred
 from structlog.testing import capture_logs
 
 from airflow_sm_torch import SageMakerTorchOperator
+from airflow_sm_torch.testing.tasks import Task
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import IMAGE, ROLE, Task
+from tests.support.tasks import IMAGE, ROLE
 
 XCOMS = {"job_name", "job_handle", "console_url", "logs_url", "cancel_url", "cancel_command"}
 XCOMS_OF_SUCCESS = {*XCOMS, "sm_torch_success"}
@@ -64,19 +62,6 @@ class TaskLog:
 
     def lines(self, part=""):
         return [entry["event"] for entry in list(self._entries) if part in entry["event"]]
-
-
-def in_background(work):
-    future = Future()
-
-    def run():
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 @pytest.fixture

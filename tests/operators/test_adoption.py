@@ -7,11 +7,11 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout, Tas
 
 from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.job.owner import DETACHED_TAG
+from airflow_sm_torch.testing.tasks import Task, fire
+from airflow_sm_torch.testing.waiting import in_background, until
 from tests.conftest import aws_connection
-from tests.operators.rig import XCOMS, XCOMS_OF_SUCCESS, deferred_or_not, in_background
+from tests.operators.rig import XCOMS, XCOMS_OF_SUCCESS, deferred_or_not
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import Task, fire
-from tests.support.waiting import until
 
 RETRIED = "the task has not been cleared since"
 CLEARED = "the task was cleared"

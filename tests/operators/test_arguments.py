@@ -14,9 +14,9 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from airflow_sm_torch import SageMakerTorchOperator, TorchJobOperator
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from tests.backends.sagemaker_tasks import SageMakerTasks
-from tests.support.tasks import Task
-from tests.workspace.trees import make_tree
 
 TEXT = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), max_size=30)
 TRICKY = st.sampled_from(

@@ -4,9 +4,9 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import SageMakerTorchOperator, TorchJobOperator
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from tests.backends.sagemaker_tasks import BUCKET, SageMakerTasks
-from tests.support.tasks import Task
-from tests.workspace.trees import make_tree
 
 NO_PATH = {"FileSystemId": "fs-0123abcd", "FileSystemType": "EFS", "FileSystemAccessMode": "ro"}
 EFS = {"DataSource": {"FileSystemDataSource": NO_PATH}}

@@ -7,10 +7,10 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow_sm_torch import TorchBestTrialOperator, TorchJobOperator
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.operators.models.candidates import UnsureMetricsError
+from airflow_sm_torch.testing.tasks import Task
 from tests.operators.test_metrics import last_words
 from tests.support.endings import save_model
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import Task
 
 PICK = {"task_id": "best", "metric": "loss", "direction": "min"}
 

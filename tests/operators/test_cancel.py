@@ -3,9 +3,9 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import TorchJobCancelOperator
 from airflow_sm_torch.job.errors import JobFailedError
-from tests.operators.rig import deferred_or_not, in_background
-from tests.support.tasks import Task
-from tests.support.waiting import until
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import in_background, until
+from tests.operators.rig import deferred_or_not
 
 HANDLE = "sagemaker://aws_default/us-west-2/theirs"
 

@@ -4,9 +4,9 @@ import pytest
 
 from airflow_sm_torch import SageMakerTorchOperator
 from airflow_sm_torch.job.errors import JobFailedError
+from airflow_sm_torch.testing.tasks import Task, fire
 from airflow_sm_torch.triggers.pause import PauseTrigger
 from tests.operators.rig import deferred_or_not
-from tests.support.tasks import Task, fire
 
 
 @deferred_or_not

@@ -4,8 +4,8 @@ from airflow_sm_torch import SageMakerTorchHook, TorchJobSensor
 from airflow_sm_torch.job.errors import EngineError
 from airflow_sm_torch.job.owner import FINGERPRINT_TAG
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
+from airflow_sm_torch.testing.tasks import Task
 from tests.support.sagemaker_double.side_services import product
-from tests.support.tasks import Task
 
 KIND = "ml.m5.large"
 COST_KEYS = (

@@ -8,8 +8,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.lifecycle.record import JOBS_KEY, RECORD_KEY, WAITING_KEY
 from airflow_sm_torch.operators.training.history import ORIGIN_KEY, SUCCESS_KEY
+from airflow_sm_torch.testing.tasks import Task
 from tests.operators.test_finishing import time_out
-from tests.support.tasks import Task
 
 RECORDS = {
     "text": lambda record: "garbage",

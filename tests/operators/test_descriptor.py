@@ -12,13 +12,14 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import dag_from_descriptor
 from airflow_sm_torch.job.errors import InvalidJobError, JobFailedError
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from tests.backends.sagemaker_tasks import packed
 from tests.docs.manual import blocks
 from tests.importers.descriptors import metrics, write_descriptor
 from tests.support.sagemaker_double import Script, request_problems
-from tests.support.tasks import ROLE, Task
+from tests.support.tasks import ROLE
 from tests.support.web import serving
-from tests.workspace.trees import make_tree
 
 EXAMPLE = Path(__file__).parents[2] / "dags" / "anubis_benchmark.py"
 ON_SAGEMAKER = {"execution_engine": "aws.sagemaker"}

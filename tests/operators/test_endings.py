@@ -8,11 +8,12 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout, Tas
 from airflow_sm_torch.job.errors import JobFailedError, KilledError, SmTorchError
 from airflow_sm_torch.job.owner import DETACHED_TAG
 from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.testing.tasks import TaskStateStore, fire
+from airflow_sm_torch.testing.waiting import in_background, until
 from tests.conftest import aws_connection
-from tests.operators.rig import XCOMS, XCOMS_OF_SUCCESS, deferred_or_not, in_background
+from tests.operators.rig import XCOMS, XCOMS_OF_SUCCESS, deferred_or_not
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import ROLE, Store, fire
-from tests.support.waiting import until
+from tests.support.tasks import ROLE
 
 
 def fail_deferral(task, error):
@@ -212,7 +213,7 @@ def test_a_timeout_stops_the_job_and_the_retry_awaits_its_release(rig):
 
 
 def test_a_stop_that_the_store_could_not_note_is_still_known_as_the_tasks_own(rig):
-    class Unwritable(Store):
+    class Unwritable(TaskStateStore):
         def set(self, key, value, retention=None):
             raise ConnectionError("The API server is down.")
 

@@ -21,13 +21,14 @@ from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.record import RECORD_KEY
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.testing.tasks import Task, TaskStateStore, fire
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import BUCKET, SageMakerTasks, packed
 from tests.decorators.dag_files import called
 from tests.importers.test_hyperpod import COLLECTION
 from tests.support.endings import last_line
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import IMAGE, ROLE, Store, Task, fire
-from tests.support.waiting import until
+from tests.support.tasks import IMAGE, ROLE
 from tests.triggers.triggerer import use_role
 
 # So that each fault reaches our code.
@@ -110,7 +111,7 @@ def test_a_fault_at_any_one_call_after_the_jobs_end_changes_nothing(rig, ended):
         assert task.xcoms["sm_torch_success"]["model_uri"] == result["model_uri"] is not None
 
 
-class Unreachable(Store):
+class Unreachable(TaskStateStore):
     def get(self, key):
         raise ConnectionError("The API server is down.")
 

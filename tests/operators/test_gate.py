@@ -14,13 +14,14 @@ from airflow_sm_torch.job.errors import AccessDeniedError
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.operators.models.candidates import UnsureMetricsError
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import in_background
 from tests.docs.manual import REGISTRY_POLICY
-from tests.operators.rig import in_background
 from tests.operators.test_metrics import last_words
 from tests.registry.models import LOCAL, SAGEMAKER, day, standings
 from tests.support.endings import last_line, save_model
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import IMAGE, Task
+from tests.support.tasks import IMAGE
 
 CHAMPION = Asset("champion")
 RULE = {"model_name": "spirals", "metric": "accuracy", "direction": "max"}

@@ -7,10 +7,10 @@ from airflow_sm_torch.cli import main
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.reporting import messages
-from tests.operators.rig import deferred_or_not, in_background
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import in_background, until
+from tests.operators.rig import deferred_or_not
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import Task
-from tests.support.waiting import until
 
 SCRIPT = """
 import json, os, sys

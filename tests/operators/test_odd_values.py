@@ -11,8 +11,8 @@ from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.operators.training.planner import Planner
+from airflow_sm_torch.testing.files import make_tree
 from tests.backends.test_cluster_plans import NEEDED
-from tests.workspace.trees import make_tree
 
 BLANK = ["", " ", "\n"]
 TEXTS = [

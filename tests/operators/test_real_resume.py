@@ -12,8 +12,8 @@ import pytest
 
 from airflow_sm_torch import TorchJobOperator
 from airflow_sm_torch.job.errors import JobFailedError
-from tests.support.tasks import Task
-from tests.support.waiting import until
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
 
 TRAINER = Path(__file__).parents[2] / "dags" / "trainer" / "train.py"
 HALTING = """

@@ -9,11 +9,12 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowFailException, TaskDeferred
 
 from airflow_sm_torch import HyperPodRecipeOperator, TorchJobOperator
+from airflow_sm_torch.testing.tasks import Task, fire
 from tests.backends.sagemaker_tasks import SageMakerTasks
 from tests.conftest import aws_connection
 from tests.importers.test_hyperpod import COLLECTION, HF, IMAGE, PAIRS, SCRIPT, arguments, shipped
 from tests.support.sagemaker_double.validation import request_problems
-from tests.support.tasks import ROLE, Task, fire
+from tests.support.tasks import ROLE
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,9 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.utils.state import TaskInstanceState
 
 from airflow_sm_torch import TorchJobOperator, TorchModelGateOperator
+from airflow_sm_torch.testing.tasks import Task
 from tests.support.endings import last_line
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import Task
 
 
 class Nights:

@@ -16,11 +16,10 @@ from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.job.states import FailureClass
 from airflow_sm_torch.job.stops import STOP_TAG, Stop, StopCause
 from airflow_sm_torch.runtime.reporting import messages
-from tests.operators.rig import in_background
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import in_background, until
 from tests.operators.test_finishing import ONE_TRY, time_out
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import Task
-from tests.support.waiting import until
 
 BY_ALICE = Stop(cause=StopCause.PAGE, detail="alice")
 

@@ -3,7 +3,7 @@
 from airflow.sdk.module_loading import import_string
 
 from airflow_sm_torch import SageMakerTorchHook
-from tests.support.tasks import Task, fire
+from airflow_sm_torch.testing.tasks import Task, fire
 
 NAME = "adhoc-airflow-train-a25fd208b60b-1"
 HANDLE = f"sagemaker://aws_default/us-west-2/{NAME}"

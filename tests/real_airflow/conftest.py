@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from airflow_sm_torch.testing.waiting import until
 from tests.support.airflow_cluster import REPOSITORY, Cluster
 from tests.support.groups import shared
 from tests.support.postgres import Postgres, postgres_programs
 from tests.support.sagemaker_double import SageMakerDouble, Script
-from tests.support.waiting import until
 
 PROGRAMS = {"installed": Path(sys.executable).parent, "newest": REPOSITORY / ".venv-newest" / "bin"}
 # These get a cluster of their own, so that no worker is left with most of the suite.

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from airflow_sm_torch.testing.waiting import until
 from tests.conftest import aws_connection
 from tests.real_airflow.test_chaos_processes import ends_well_with_one_job
-from tests.support.waiting import until
 
 
 @pytest.mark.core

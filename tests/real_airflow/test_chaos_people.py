@@ -5,8 +5,8 @@ import json
 import pytest
 
 from airflow_sm_torch.job.stops import Stop
+from airflow_sm_torch.testing.waiting import until
 from tests.real_airflow.conftest import both_modes
-from tests.support.waiting import until
 
 
 def is_stopped(job):

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.waiting import until
+from airflow_sm_torch.testing.waiting import until
 
 
 def ends_well_with_one_job(task, try_number):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from airflow_sm_torch.testing.waiting import until
 from tests.support.airflow_cluster import TaskInstance
-from tests.support.waiting import until
 
 
 @pytest.fixture

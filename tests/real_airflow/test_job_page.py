@@ -11,9 +11,9 @@ from playwright.sync_api import expect
 
 from airflow_sm_torch.hooks.tasks import identity_of
 from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.testing.waiting import until
 from tests.real_airflow.browsing import cause, chart, log_in, photograph, visits  # noqa: F401
 from tests.support.endings import last_line, save_model
-from tests.support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PARTS = ("tries", "cause", "curves", "history", "logs")

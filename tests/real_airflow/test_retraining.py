@@ -8,10 +8,10 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from airflow_sm_torch.testing.waiting import until
 from tests.support.airflow_cluster import ENDED, TaskInstance
 from tests.support.endings import last_line
 from tests.support.sagemaker_double import SageMakerDouble, Script
-from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("airflow-scheduling")
 

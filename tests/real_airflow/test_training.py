@@ -7,10 +7,10 @@ import tarfile
 
 import pytest
 
+from airflow_sm_torch.testing.waiting import until
 from tests.real_airflow.conftest import both_modes
 from tests.support.airflow_cluster import REPOSITORY
 from tests.support.sagemaker_double import Script
-from tests.support.waiting import until
 
 
 def accuracy_of(saved):

@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.job.errors import EngineUnreachableError, InvalidJobError
 from airflow_sm_torch.registry.image import inference_twin
-from tests.operators.rig import in_background
+from airflow_sm_torch.testing.waiting import in_background
 from tests.registry.models import SAGEMAKER, day, entry, standings
 
 ARN = "arn:aws:sagemaker:us-west-2:123456789012:model-package/spirals/{}"

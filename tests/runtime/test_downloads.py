@@ -11,8 +11,8 @@ from airflow_sm_torch.runtime.data.downloads import placed
 from airflow_sm_torch.runtime.data.links import store_name
 from airflow_sm_torch.runtime.errors import SetupError
 from airflow_sm_torch.runtime.process.console import Console
+from airflow_sm_torch.testing.files import make_tree
 from tests.runtime.cluster import wait_until
-from tests.workspace.trees import make_tree
 
 ROWS = b"1,2\n"
 MD5 = hashlib.md5(ROWS).hexdigest()

@@ -10,9 +10,8 @@ from airflow.sdk.exceptions import (
 )
 
 from airflow_sm_torch import JobState, SageMakerTorchSensor, TorchJobSensor
-from tests.operators.rig import in_background
-from tests.support.tasks import Task, rebuilt
-from tests.support.waiting import until
+from airflow_sm_torch.testing.tasks import Task, rebuilt
+from airflow_sm_torch.testing.waiting import in_background, until
 
 HANDLE = "sagemaker://aws_default/us-west-2/Theirs"
 MODES = {"poke": {}, "reschedule": {"mode": "reschedule"}, "deferred": {"deferrable": True}}

@@ -14,8 +14,9 @@ import httpx
 import psutil
 import sqlalchemy
 
+from airflow_sm_torch.testing.waiting import until
 from tests.conftest import aws_connection
-from tests.support.waiting import free_port, until
+from tests.support.waiting import free_port
 
 REPOSITORY = Path(__file__).parents[2]
 TEST_DAGS = REPOSITORY / "tests" / "real_airflow" / "dags"

@@ -13,7 +13,7 @@ import pytest
 from airflow.sdk.exceptions import TaskDeferred
 from airflow.sdk.module_loading import import_string
 
-from tests.support.tasks import Task
+from airflow_sm_torch.testing.tasks import Task
 
 RELEASE = "0dcaac5"
 HERE = Path(__file__).parent

@@ -12,7 +12,7 @@ from datetime import datetime
 from airflow.sdk.exceptions import TaskDeferred
 
 import airflow_sm_torch
-from tests.support.tasks import Task, fire
+from tests.support.tasks import Task, fire  # Where that release has them.
 
 tasks, deferrals = {}, {}
 

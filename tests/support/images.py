@@ -8,10 +8,10 @@ from pathlib import Path
 
 import bcrypt
 
+from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import packed
 from tests.support.clusters.daemons import Daemons, program
 from tests.support.sagemaker_double import ACCOUNT
-from tests.support.waiting import until
 from tests.triggers.tls_proxy import TlsProxy
 
 # What moto's GetAuthorizationToken gives.

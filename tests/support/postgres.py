@@ -7,7 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.waiting import free_port, until
+from airflow_sm_torch.testing.waiting import until
+from tests.support.waiting import free_port
 
 
 def postgres_programs():

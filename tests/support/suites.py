@@ -24,6 +24,7 @@ MARKER_OF_FIXTURE = {
     "visits": "needs_browser",
     "bubblewrap": "needs_program",
     "mpirun": "needs_program",
+    "ssh_machine": "needs_program",
     "start_registry": "needs_program",
     "earlier": "needs_download",
     "small_disk": "needs_root",

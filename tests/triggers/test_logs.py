@@ -6,7 +6,7 @@ import pytest
 
 from airflow_sm_torch.lifecycle.logs.reader import BURST_LINES, LONGEST_LINE, TAIL_LINES
 from airflow_sm_torch.runtime.reporting import messages
-from tests.support.waiting import until
+from airflow_sm_torch.testing.waiting import until
 from tests.triggers.triggerer import all_seen, more_calls, running, sign_off
 
 STREAMS, EVENTS = "DescribeLogStreams", "GetLogEvents"

@@ -9,9 +9,10 @@ from airflow.sdk.observability import stats
 from airflow.sdk.observability.metrics.stats_utils import get_stats_factory
 
 from airflow_sm_torch import SageMakerTorchOperator
+from airflow_sm_torch.testing.tasks import Task
+from airflow_sm_torch.testing.waiting import until
 from tests.support.sagemaker_double import Script
-from tests.support.tasks import IMAGE, ROLE, Task
-from tests.support.waiting import until
+from tests.support.tasks import IMAGE, ROLE
 
 
 @pytest.fixture

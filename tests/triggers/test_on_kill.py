@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_sm_torch.job.stops import Stop
-from tests.support.waiting import until
+from airflow_sm_torch.testing.waiting import until
 from tests.triggers.triggerer import all_seen, more_calls
 
 STOP = "StopTrainingJob"

@@ -8,7 +8,7 @@ import pytest
 
 from airflow_sm_torch import JobState
 from airflow_sm_torch.lifecycle.rate_limit import BURST_SECONDS
-from tests.support.waiting import until
+from airflow_sm_torch.testing.waiting import until
 from tests.triggers.triggerer import all_seen, more_calls, running, sign_off, use_role
 
 DESCRIBE, LIST = "DescribeTrainingJob", "ListTrainingJobs"

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from airflow_sm_torch.testing.waiting import until
 from tests.conftest import aws_connection
-from tests.support.waiting import until
 from tests.triggers.tls_proxy import TlsProxy
 from tests.triggers.triggerer import all_seen, more_calls, running, use_role
 

@@ -10,9 +10,9 @@ from airflow.sdk.execution_time import comms
 from airflow_sm_torch import TorchJobTrigger
 from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.testing.tasks import rebuilt
+from airflow_sm_torch.testing.waiting import until
 from tests.conftest import aws_connection
-from tests.support.tasks import rebuilt
-from tests.support.waiting import until
 
 POLL_INTERVAL = 0.05
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
+from airflow_sm_torch.testing.files import make_tree
 from airflow_sm_torch.workspace.bundle import collect, collect_input, why_left_out
-from tests.workspace.trees import make_tree
 
 PROJECT = {
     "train.py": "print(1)",

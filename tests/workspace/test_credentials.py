@@ -5,12 +5,13 @@ from structlog.testing import capture_logs
 
 from airflow_sm_torch import TorchJobOperator
 from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.testing.files import make_tree
+from airflow_sm_torch.testing.tasks import Task
 from airflow_sm_torch.workspace.bundle import collect, collect_input
 from airflow_sm_torch.workspace.image.address import Address
 from airflow_sm_torch.workspace.image.spec import DOCKERFILE, ImageSpec
 from airflow_sm_torch.workspace.sources import gather
-from tests.support.tasks import Task
-from tests.workspace.trees import commit, make_tree
+from tests.workspace.trees import commit
 
 STORES = [
     *(".aws/credentials", ".ssh/id_rsa", ".netrc", ".git-credentials", ".pypirc", ".npmrc"),

@@ -8,9 +8,10 @@ import psutil
 import pytest
 
 from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
+from airflow_sm_torch.testing.files import make_tree
 from airflow_sm_torch.workspace.git import GitSource, checkout, without_credentials
 from tests.workspace.git_server import GitServer
-from tests.workspace.trees import commit, git, make_tree
+from tests.workspace.trees import commit, git
 
 TOKEN = "s3cr3t-t0ken"
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from airflow_sm_torch.job.errors import InvalidJobError
+from airflow_sm_torch.testing.files import make_tree
 from airflow_sm_torch.workspace.bundle import collect, why_left_out
-from tests.workspace.trees import git, make_tree
+from tests.workspace.trees import git
 
 IGNORE_FILES = [".gitignore", ".dockerignore", ".torchxignore", ".smtorchignore"]
 

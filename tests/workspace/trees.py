@@ -1,17 +1,11 @@
-"""Folders and git repositories for tests."""
+"""Git repositories for tests."""
 
 import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-
-def make_tree(root: Path, files: Mapping[str, str | bytes]) -> Path:
-    root.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return root
+from airflow_sm_torch.testing.files import make_tree
 
 
 def git(folder: Path, *arguments: str) -> str:

@@ -1,11 +1,9 @@
-"""What the clusters share: their processes, and a relay through which an outage can be staged."""
+"""What the clusters share: their processes."""
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -105,49 +103,3 @@ class Daemons:
         )
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done.stdout
-
-
-class Relay:
-    """Forwards a port on loopback. While it `is_cut`, connections drop."""
-
-    def __init__(self, target):
-        self._target = target
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        self._sockets = set()
-        self.is_cut = False
-        self.connections = 0
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def cut(self):
-        self.is_cut = True
-        for each in list(self._sockets):
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
-    def mend(self):
-        self.is_cut = False
-
-    def _accept(self):
-        while True:
-            near, _ = self._listener.accept()
-            self.connections += 1
-            try:
-                if self.is_cut:
-                    raise ConnectionError
-                far = socket.create_connection(("127.0.0.1", self._target))
-            except OSError:
-                near.close()
-                continue
-            for source, sink in ((near, far), (far, near)):
-                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._sockets.add(source)
-                threading.Thread(target=self._copy, args=(source, sink), daemon=True).start()
-
-    def _copy(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-        self._sockets.discard(source)

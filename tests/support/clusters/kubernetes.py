@@ -9,9 +9,11 @@ from pathlib import Path
 import httpx
 import yaml
 
-from tests.support.clusters.daemons import Daemons, Relay
+from airflow_sm_torch.testing.relay import Relay
+from airflow_sm_torch.testing.waiting import until
+from tests.support.clusters.daemons import Daemons
 from tests.support.clusters.kubelet import Kubelet
-from tests.support.waiting import free_port, until
+from tests.support.waiting import free_port
 
 NAMESPACE = "training"
 DOC = Path(__file__).parents[3] / "docs" / "reference" / "kubernetes.md"

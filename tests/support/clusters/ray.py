@@ -6,8 +6,10 @@ from contextlib import suppress
 
 import httpx
 
-from tests.support.clusters.daemons import Daemons, Relay
-from tests.support.waiting import free_port, until
+from airflow_sm_torch.testing.relay import Relay
+from airflow_sm_torch.testing.waiting import until
+from tests.support.clusters.daemons import Daemons
+from tests.support.waiting import free_port
 
 _SMALL = ("--block", "--object-store-memory=80000000", "--disable-usage-stats")
 _RESOURCES = ("--num-cpus=4", '--resources={"machine": 1}')
