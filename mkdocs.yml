@@ -39,6 +39,7 @@ validation:
 
 watch:
   - dags
+  - examples
 
 nav:
   - Home: index.md
@@ -64,6 +65,7 @@ nav:
           - guides/slurm.md
           - guides/ray.md
           - guides/kubernetes.md
+          - guides/write-a-back-end.md
       - Bring an existing job:
           - guides/migrate.md
           - guides/recipes.md
@@ -95,6 +97,7 @@ nav:
           - reference/slurm.md
           - reference/ray.md
           - reference/kubernetes.md
+          - reference/back-end-protocol.md
       - Other formats:
           - reference/migration.md
           - reference/recipes.md

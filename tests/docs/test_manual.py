@@ -26,6 +26,14 @@ RUN_ELSEWHERE = {
     ),
     "dags/sm_torch_reaper.py": "test_the_maintenance_dag_runs_as_it_is",
     "dags/submit_and_sense.py": "test_the_sensor_example_waits_for_its_job",
+    "examples/ssh-backend/dags/ssh_training.py": (
+        "test_another_packages_back_end_runs_from_a_dag_and_on_the_pages"
+    ),
+    **{
+        str(file.relative_to(ROOT)): "test_the_example_passes_the_shipped_suite"
+        for pattern in ("pyproject.toml", "sm_torch_ssh/*.py", "tests/test_contract.py")
+        for file in ROOT.glob(f"examples/ssh-backend/{pattern}")
+    },
 }
 
 
