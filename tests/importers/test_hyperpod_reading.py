@@ -151,6 +151,7 @@ def places(value, place=()):
         yield from places(item, (*place, key))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "parts"),
     [

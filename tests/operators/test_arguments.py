@@ -49,6 +49,7 @@ print([name for name in heavy if name in sys.modules])
     assert output.stdout.splitlines()[-1] == "[]"
 
 
+@pytest.mark.slow
 @settings(
     max_examples=25,
     derandomize=True,

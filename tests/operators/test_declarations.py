@@ -183,6 +183,7 @@ def test_deferrable_follows_airflows_variable_if_that_is_set(monkeypatch, settin
     assert TorchJobOperator(**script, deferrable=not expected).deferrable is not expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_generated", [True, False])
 def test_the_false_that_airflow_writes_into_its_own_file_is_nobodys_choice(tmp_path, is_generated):
     file, home = tmp_path / "airflow.cfg", {"AIRFLOW_HOME": str(tmp_path)}

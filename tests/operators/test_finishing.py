@@ -151,6 +151,7 @@ def test_a_retry_returns_a_known_success_without_the_engine_and_publishes_it_no_
     assert task.xcoms["logs_url"] == xcoms["logs_url"]
 
 
+@pytest.mark.slow
 def test_a_retry_that_adopts_a_success_outlasts_a_fault_at_each_call(rig, ended):
     clean, calls = calls_of(rig.double, ended()[0].retry().run)
     assert clean["metrics"] == METRICS

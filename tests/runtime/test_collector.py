@@ -72,6 +72,7 @@ NAMES = st.from_regex(r"[a-z]{3,8}_[a-z]{3,6}", fullmatch=True)
 VALUES = st.floats(-1e6, 1e6) | st.sampled_from([math.nan, math.inf])
 
 
+@pytest.mark.slow
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.lists(NAMES, min_size=1, max_size=3, unique=True), st.randoms(use_true_random=False), st.data())
 def test_the_metrics_are_the_same_with_and_without_secrets(names, chance, data):
