@@ -17,58 +17,75 @@ OPTIONS = {
     "deployment_id": (
         "string",
         "",
-        "Tells this Airflow's jobs from those of others in the same account. By default a UUID that is "
-        "stored as a Variable. The reaper needs it set. Change it only while no job is live.",
+        "A name that tells this Airflow's jobs from those of other Airflows on the same engine. By default "
+        "a UUID, which is stored in the Variable sm_torch_deployment_id. The reaper runs only if you set "
+        "it. Change it only while no job is live.",
     ),
     "local_root": (
         "string",
         "",
-        "Where local jobs keep their folders. Workers, triggerers and the API server must all see it at "
-        "this path. By default sm_torch in Airflow's home.",
+        "The folder in which local jobs keep their files. Workers, triggerers and the API server must all "
+        "see it at this path. By default the folder sm_torch in Airflow's home.",
     ),
     "slurm_folder": (
         "string",
         "~/.sm-torch",
-        "Where Slurm jobs keep their folders, unless the connection has a shared_folder. The login node and "
-        "all compute nodes must see it. Change it only while no job is live.",
+        "The folder in which Slurm jobs keep their files, unless the connection has a shared_folder. The "
+        "login node and all compute nodes must see it. Change it only while no job is live.",
     ),
-    "helm": ("string", "helm", "The Helm program, for tasks that launch a chart."),
-    "crane": ("string", "crane", "The crane program, for tasks with image_repo."),
+    "helm": ("string", "helm", "The name or path of the Helm program, for tasks that install a chart."),
+    "crane": ("string", "crane", "The name or path of the crane program, for tasks with image_repo."),
     "image_builder": (
         "string",
         "",
-        "The program that builds Dockerfile.torchx. By default the first of docker, podman and buildah.",
+        "The name or path of the program that builds Dockerfile.torchx. By default the first of docker, "
+        "podman and buildah that is on PATH.",
     ),
     "reaper_targets": (
         "string",
         f"{DEFAULT_BACKEND}:// {DEFAULT_PLACE}",
-        "Where the reaper looks: local://, sagemaker://<conn_id>/<region>, slurm://<conn_id>, "
-        "ray://<conn_id> and kubernetes://<conn_id>/<namespace>, for each that is in use. With no region or "
-        "namespace, the connection's.",
+        "The places in which the reaper looks for jobs, separated by spaces. List each that you use, as "
+        "local://, sagemaker://<conn_id>/<region>, slurm://<conn_id>, ray://<conn_id> or "
+        "kubernetes://<conn_id>/<namespace>. If you leave out a region or namespace, the connection's is "
+        "used.",
     ),
     "status_calls_per_second": (
         "float",
         "4",
-        "The most calls that one process makes to an engine to watch the jobs of one place.",
+        "The most calls a second that one process makes to one place, to check or stop its jobs.",
     ),
-    "log_calls_per_second": ("float", "10", "The same for their logs."),
-    "late_log_wait": ("float", "20", "Seconds to wait, after a job's end, for last lines that are missing."),
-    "release_timeout": ("float", "1800", "Seconds that a job may take to stop before its task gives up."),
+    "log_calls_per_second": (
+        "float",
+        "10",
+        "The most calls a second that one process makes to one place, to read its jobs' logs.",
+    ),
+    "late_log_wait": (
+        "float",
+        "20",
+        "Seconds to wait after a job has ended, if the last lines of its log have not yet arrived.",
+    ),
+    "release_timeout": (
+        "float",
+        "1800",
+        "Seconds to wait for a stopped job to release its machines. After that, the task fails.",
+    ),
     "outage_timeout": (
         "float",
         "3600",
-        "Seconds that a try waits for an engine to answer before it submits.",
+        "Seconds for which an attempt waits for an engine that does not answer, before it has submitted its "
+        "job. After that, the attempt fails.",
     ),
     "shortest_deferral": (
         "float",
         "10",
-        "Seconds that a deferral lasts at least. Airflow fails a task that resumes before its executor has "
-        "reported the worker's exit, so raise this if that report is slow.",
+        "The least number of seconds for which a task stays deferred. Airflow fails a task that resumes "
+        "before its executor has reported the worker's exit, so raise this if that report is slow.",
     ),
     "capacity_backoff": (
         "float",
         "60",
-        "Seconds before asking again for capacity or quota. It doubles each time, up to 15 minutes.",
+        "Seconds to wait before submitting again, when the engine has no capacity or quota. The wait "
+        "doubles each time, up to 15 minutes.",
     ),
 }
 

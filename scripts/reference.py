@@ -28,13 +28,13 @@ INTRODUCTION = """\
 
 <!-- Written by `make generate`. Edit the declarations and docstrings instead. -->
 
-Every argument of the two training operators is templated, and may be another task's result. A rendered
-`"2"` or `"False"` is as good as the value; a whole list or dict from one template needs
-`render_template_as_native_obj=True` on the DAG. `None` stands for the default, and Airflow's `literal()`
-keeps a value from being rendered.
+Every argument of `TorchJobOperator` and `SageMakerTorchOperator` is templated, and may be another task's
+result. A template that renders as `"2"` or `"False"` is read as that number or boolean. To get a whole list
+or dict from one template, set `render_template_as_native_obj=True` on the DAG. `None` stands for the default,
+and Airflow's `literal()` keeps a value from being rendered.
 
 An unknown argument or an impossible literal fails when the DAG is parsed, unless the task is mapped.
-Other mistakes fail the task before any upload, together, and spend no retry.
+Other mistakes are reported together, before any upload, and the task fails with no retry.
 
 Editors complete these arguments, and mypy reports one that is misspelt or of the wrong type. For
 `@task.torch`, import `task` from `airflow_sm_torch`: it is Airflow's own `task`, with `torch` added to its
@@ -51,16 +51,19 @@ Airflow writes `default_deferrable = false` into each `airflow.cfg` that it gene
 count as your choice. To turn deferral off, set `AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE=false`, or put the
 line in an `airflow.cfg` that lacks Airflow's `# Variable:` comment for it."""
 MODELS: dict[str, tuple[type[BaseModel], str]] = {
-    "Common arguments": (JobSpec, "Both training operators take these."),
+    "Common arguments": (JobSpec, "`TorchJobOperator` and `SageMakerTorchOperator` both take these."),
     "SageMaker options": (
         SageMakerOptions,
         "Arguments of `SageMakerTorchOperator`, or keys of `options`. See [SageMaker](sagemaker.md).",
     ),
-    "Local options": (LocalOptions, "Keys of `options`. See [Local jobs](local.md)."),
+    "Local options": (LocalOptions, 'Keys of `options`, for `backend="local"`. See [Local jobs](local.md).'),
     "Cluster options": (ClusterOptions, "Keys of `options` on Slurm, Ray and Kubernetes alike."),
-    "Slurm options": (SlurmOptions, "More keys of `options`. See [Slurm](slurm.md)."),
-    "Ray options": (RayOptions, "More keys of `options`. See [Ray](ray.md)."),
-    "Kubernetes options": (KubernetesOptions, "More keys of `options`. See [Kubernetes](kubernetes.md)."),
+    "Slurm options": (SlurmOptions, "More keys of `options` on Slurm. See [Slurm](slurm.md)."),
+    "Ray options": (RayOptions, "More keys of `options` on Ray. See [Ray](ray.md)."),
+    "Kubernetes options": (
+        KubernetesOptions,
+        "More keys of `options` on Kubernetes. See [Kubernetes](kubernetes.md).",
+    ),
 }
 TRAINING_OPERATORS = ("TorchJobOperator", "SageMakerTorchOperator")
 OTHER_CLASSES = (
@@ -81,7 +84,7 @@ def shown(default: object) -> str:
         return "required"
     if default is None or default in ("", [], {}):
         return ""
-    return f"`{json.dumps(default) if isinstance(default, str) else default}`"
+    return f"`{json.dumps(default) if isinstance(default, str | tuple) else default}`"
 
 
 def section(title: str, lead: str, rows: Iterable[Row], first_column: str = "Argument") -> str:

@@ -185,41 +185,51 @@ def location(channel: Channel) -> str | None:
 class JobSpec(Arguments):
     entry_point: Word = argument(
         "",
-        'A script in `source_dir`, `"-m package.module"`, or another program; '
-        "or `cluster://` and the path of one that the nodes have. Required, unless `launcher` is `image`.",
+        'What to run: a script in `source_dir`, `"-m package.module"`, another program, or `cluster://` '
+        "followed by the path of a file that is already on the nodes. Required unless `launcher` is "
+        '`"image"`.',
         changes="work",
         needs_runtime=True,
     )
     launcher: _Launcher = argument(
-        "torchrun", "[What starts it](node.md#launchers).", changes="work", needs_runtime=False
+        "torchrun",
+        "The [launcher](node.md#launchers) that starts `entry_point` on the nodes. The default, torchrun, "
+        "runs it once for each rank.",
+        changes="work",
+        needs_runtime=False,
     )
     arguments: Annotated[list[Text], in_order] = argument(
-        [], "The script's arguments, one item each, unchanged.", changes="work", needs_runtime=False
+        [],
+        "The script's command-line arguments, one in each item. They arrive unchanged: no shell parses them.",
+        changes="work",
+        needs_runtime=False,
     )
     hyperparameters: dict[_HyperparameterName, Hyperparameter] = argument(
         {},
-        "Appended as `--key value`. A list or dict is one JSON argument; `None` is left out.",
+        "Values that are appended to the script's arguments as `--key value`. A list or dict is passed as "
+        "one JSON argument, and `None` is left out.",
         changes="work",
         needs_runtime=False,
     )
     source_dir: Word | None = argument(
         None,
-        "The code: a folder, absolute or relative to the DAG file (to the repository with "
-        "`git_config`), or an S3 prefix or `.tar.gz`. Without it, `entry_point` travels alone; with another "
-        "launcher than torchrun, it must be on the nodes.",
+        "The code to ship: a folder, an S3 prefix, or a `.tar.gz` in S3. A relative path starts at the DAG "
+        "file's folder, or at the repository's root with `git_config`. Without it, torchrun ships "
+        "`entry_point` alone, and other launchers look for it on the nodes.",
         changes="work",
         needs_runtime=True,
         accepts="os.PathLike[str]",
     )
     dependencies: Annotated[list[Word], one_or_many] = argument(
         [],
-        "More folders or files, each placed in the bundle's root under its own name.",
+        "More folders or files to ship. Each is placed in the root of the code, under its own name.",
         changes="work",
         needs_runtime=True,
     )
     files: dict[Word, str] = argument(
         {},
-        "Path to text: [files to ship](bundle.md#files-given-as-text) that are on no disk.",
+        "[Files to ship](bundle.md#files-given-as-text) that exist on no disk, as a dict from each file's "
+        "path to its text.",
         changes="work",
         needs_runtime=False,
         secrets_in="values",
@@ -227,35 +237,39 @@ class JobSpec(Arguments):
     )
     git_config: GitConfig | None = argument(
         None,
-        "Take the code from git: `repo`, `branch`, `commit`, `username`, `password`, `token`.",
+        "Take the code [from a git repository](bundle.md#code-from-git). A dict with `repo`, and optionally "
+        "`branch`, `commit`, `username`, `password` and `token`.",
         changes="work",
         needs_runtime=True,
         accepts="Mapping[str, Any]",
     )
     requirements: Annotated[list[_Requirement], one_or_many] | None = argument(
         None,
-        "What each node installs: a `.txt` file in place of the bundle's `requirements.txt`, or "
-        "a list of packages beside it. `[]` installs nothing.",
+        "What each node installs with pip. By default the code's `requirements.txt`. Name another `.txt` "
+        "file to install that instead, list packages to install them too, or give `[]` to install nothing.",
         changes="work",
         needs_runtime=True,
     )
     node_setup: Annotated[list[Text], one_or_many] = argument(
         [],
-        "Shell commands that each node runs first. What they export, the script gets.",
+        "Shell commands that each node runs before it installs the requirements. The script gets the "
+        "variables that they export.",
         changes="work",
         needs_runtime=True,
         reaches_nodes=True,
     )
     downloads: list[Download] = argument(
         [],
-        "[Data that each node fetches](node.md#downloads) and puts at a path.",
+        "[Data that each node fetches](node.md#downloads) before the script starts. Each item is a dict "
+        "with a `url` or an `input`, and the `path` to put it at.",
         changes="work",
         needs_runtime=False,
         reaches_nodes=True,
     )
     server: Server | None = argument(
         None,
-        "[A server](servers.md) that lives as long as the job.",
+        "[A server](servers.md) that starts before the script and ends with the job. A dict with at least "
+        "`command` and `ports`.",
         changes="work",
         needs_runtime=False,
         reaches_nodes=True,
@@ -263,14 +277,16 @@ class JobSpec(Arguments):
     )
     image_uri: Word | None = argument(
         None,
-        "Any image with `python3` and [what the launcher needs](node.md#launchers). Not [every back "
-        "end](back-ends.md#what-each-supports) takes one; a local job needs `container_engine`.",
+        "The container image that the job runs in. It needs `python3` and [the launcher's "
+        "packages](node.md#launchers), such as torch. Not [every back end](back-ends.md#what-each-supports) "
+        "takes an image, and a local job uses it only with the option `container_engine`.",
         changes="work",
         needs_runtime=False,
     )
     image_repo: Word | None = argument(
         None,
-        "Ship the code [as an image](images.md), pushed to this repository.",
+        "A container repository. If set, the code is [added to the job's image](images.md) and pushed "
+        "there, instead of being uploaded.",
         changes="nothing",
         needs_runtime=True,
     )
@@ -283,52 +299,59 @@ class JobSpec(Arguments):
     )
     max_restarts: Amount | None = argument(
         None,
-        "How often torchrun starts the ranks again after a failure. By default 0; if elastic, 3.",
+        "How many times torchrun may restart the ranks after a failure, within the same job. By default 0, "
+        "or 3 for an elastic job.",
         changes="nothing",
         needs_runtime=False,
     )
     processes_per_instance: Annotated[Count, at_most(_MOST_RANKS_ON_A_NODE)] | None = argument(
         None,
-        "Ranks on each node. By default one per GPU or Neuron core, else 1.",
+        "The number of ranks on each node. By default one for each GPU or Neuron core, or 1 if there are "
+        "none.",
         changes="result",
         needs_runtime=False,
     )
     inputs: Annotated[dict[ChannelName, Channel], BeforeValidator(_as_channels)] = argument(
         {},
-        "Channel name to S3 URI, local path, `cluster:///path`, Airflow asset or full channel. "
-        "A lone value is `training`.",
+        "The job's data, as a dict from a channel's name to an S3 URI, a local path, `cluster:///path`, an "
+        "Airflow asset, or a dict in the shape of AWS's `Channel`. The script finds each in the folder "
+        "`SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`.",
         changes="work",
         needs_runtime=False,
         secrets_in="values",
         accepts="Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | Asset",
     )
     environment: dict[VariableName, Text] = argument(
-        {}, "Variables for the script.", changes="work", needs_runtime=False
+        {}, "Environment variables for the script, as a dict.", changes="work", needs_runtime=False
     )
     secrets: dict[VariableName, _SecretReference] = argument(
         {},
-        "Variables whose values each node reads [by reference](secrets.md#secrets-by-reference).",
+        "Environment variables whose values each node reads for itself, so that Airflow never has them. A "
+        "dict from a variable's name to [a reference](secrets.md#secrets-by-reference), such as "
+        "`secretsmanager://ml/token`.",
         changes="nothing",
         needs_runtime=False,
         secrets_in="nowhere",
     )
     macros: bool = argument(
         False,
-        "Expand [TorchX's macros](node.md#macros) on each node.",
+        "If true, each node expands [TorchX's macros](node.md#macros), such as `${app_id}`, in `arguments`, "
+        "`hyperparameters` and `environment`.",
         changes="work",
         needs_runtime=True,
     )
     output_path: Word | None = argument(
         None,
-        "Where the model and output go, under the job's name. The default is [the back "
-        "end's](back-ends.md#inputs-and-results).",
+        "The S3 prefix or folder for the job's model and output, which go in a subfolder named after the "
+        "job. Each back end has [its own default](back-ends.md#where-results-go-by-default).",
         changes="nothing",
         needs_runtime=False,
         accepts="os.PathLike[str]",
     )
     metric_definitions: Annotated[dict[Word, MetricRegex], from_pairs("Name", "Regex")] = argument(
         {},
-        "Metric name to a regex whose first group is the value; or AWS's list of pairs.",
+        "[Metrics](metrics.md) to read from the job's output, as a dict from a name to a regex whose first "
+        "group is the value. AWS's list of `Name` and `Regex` pairs works too.",
         changes="result",
         needs_runtime=False,
         secrets_in="nowhere",
@@ -336,118 +359,141 @@ class JobSpec(Arguments):
     )
     max_run: Annotated[AnyWholeSeconds, Field(ge=1), at_most(_LONGEST_RUN, " seconds")] = argument(
         DAY,
-        "Seconds, or a `timedelta`, after which the engine stops the job.",
+        "The job's time limit, in seconds or as a `timedelta`; by default 24 hours. The engine enforces it, "
+        "even while Airflow is down.",
         changes="nothing",
         needs_runtime=False,
         accepts="int | timedelta",
     )
     tags: Annotated[dict[_TagKey, Text], from_pairs("Key", "Value")] = argument(
         {},
-        "A dict, or AWS's list of pairs.",
+        "Tags to put on the job, as a dict or as AWS's list of `Key` and `Value` pairs.",
         changes="nothing",
         needs_runtime=False,
         accepts="Mapping[str, Any] | Sequence[Mapping[str, str]]",
     )
     base_job_name: Word | None = argument(
         None,
-        "The start of the job's name. By default the DAG and task ids.",
+        "The start of the job's name, to which a hash and a number are added. By default the DAG and task "
+        "ids.",
         changes="nothing",
         needs_runtime=False,
     )
     job_name: _JobName | None = argument(
         None,
-        "The whole name. This task instance's later jobs get `-2`, `-3`.",
+        "The job's exact name, instead of a generated one. Later jobs of the same task instance get `-2`, "
+        "`-3` and so on appended.",
         changes="nothing",
         needs_runtime=False,
     )
     deferrable: bool = argument(
         True,
-        "Wait in the triggerer, holding no worker slot. The default follows `[operators] "
-        "default_deferrable` if you have [set that yourself](settings.md#airflows-own-settings).",
+        "If true, the task waits for its job in the triggerer, and holds no worker slot. The default "
+        "follows `[operators] default_deferrable` if you have [set that "
+        "yourself](settings.md#airflows-own-settings).",
         changes="nothing",
         needs_runtime=False,
     )
     wait_for_completion: bool = argument(
-        True, "If false, submit the job and leave it running.", changes="nothing", needs_runtime=False
+        True,
+        "If false, the task succeeds as soon as it has submitted the job, and leaves the job running.",
+        changes="nothing",
+        needs_runtime=False,
     )
     poll_interval: Seconds | None = argument(
         None,
-        "Seconds between looks at the job. By default 4; locally 1.",
+        "Seconds between checks of the job's status. By default 4, or 1 for a local job.",
         changes="nothing",
         needs_runtime=False,
         accepts="float | timedelta",
     )
     resume: Literal["auto", "always", "never"] = argument(
         "auto",
-        "Whether a new job takes over the checkpoints of this task instance's earlier job. "
-        "`auto`: if that job did not succeed, and code, arguments and inputs are the same.",
+        'Whether a new job continues from the checkpoints of this task instance\'s earlier job: `"always"`, '
+        '`"never"` or `"auto"`. With `"auto"` it does if the earlier job did not succeed, and the code, '
+        "arguments and inputs are the same.",
         changes="nothing",
         needs_runtime=False,
     )
     plan_only: bool = argument(
-        False, "Print and return the request, and change nothing.", changes="nothing", needs_runtime=False
+        False,
+        "If true, the task prints and returns the request that it would send to the engine. It uploads and "
+        "starts nothing.",
+        changes="nothing",
+        needs_runtime=False,
     )
     stream_logs: bool = argument(
-        True, "Copy the job's output into the task log.", changes="nothing", needs_runtime=False
+        True,
+        "If true, the job's output is copied into the task log while the job runs.",
+        changes="nothing",
+        needs_runtime=False,
     )
     stop_on_kill: bool = argument(
         True,
-        "If false, the job outlives a Clear, Mark failed, Mark success or timeout, a cleared "
-        "task reattaches to it, and the reaper leaves it alone.",
+        "If true, the job is stopped when its task is cleared, is marked failed or successful, or times "
+        "out. If false, the job keeps running, a cleared task reattaches to it, and the reaper leaves it "
+        "alone.",
         changes="nothing",
         needs_runtime=False,
     )
     stall_timeout: AnySeconds | None = argument(
         None,
-        "Stop a job whose script has printed nothing for this many seconds.",
+        "Stop the job if its script prints nothing for this many seconds. By default there is no such limit.",
         changes="nothing",
         needs_runtime=False,
         accepts="float | timedelta",
     )
     capacity_timeout: AnyWholeSeconds = argument(
         6 * 3600,
-        "How many seconds one try goes on asking for capacity or quota.",
+        "For how many seconds one attempt keeps asking again when the engine has no capacity or quota. By "
+        "default 6 hours.",
         changes="nothing",
         needs_runtime=False,
         accepts="int | timedelta",
     )
     skip_if_unchanged: bool = argument(
         False,
-        "Skip the task if code, parameters and the inputs' content are those of its last success.",
+        "If true, the task is skipped when its code, arguments and input data are [the "
+        "same](retraining.md#what-counts-as-the-same-work) as at its last success.",
         changes="nothing",
         needs_runtime=False,
     )
     warm_start: bool = argument(
         False,
-        "Give the script this task's last accepted model as its `model` channel, unpacked: the "
-        "champion if a gate follows the task, else the last success.",
+        "If true, the script finds [an earlier run's model](retraining.md#warm_start), unpacked, in the "
+        "folder `SM_CHANNEL_MODEL`. That is the champion if a gate follows this task, and otherwise the "
+        "model of the task's last success.",
         changes="nothing",
         needs_runtime=True,
     )
     metrics_namespace: _Namespace | None = argument(
         None,
-        "Publish the final metrics to CloudWatch under this namespace, on any back end.",
+        "The CloudWatch namespace to which the final metrics are published after a success, on any back "
+        "end. By default nothing is published.",
         changes="nothing",
         needs_runtime=False,
     )
     metrics_labels: Annotated[dict[_CloudWatchName, _Label], from_pairs("Name", "Value")] = argument(
         {},
-        "Up to 30 dimensions for those metrics: a dict, or AWS's list of pairs.",
+        "The CloudWatch dimensions of the metrics that `metrics_namespace` publishes: up to 30, as a dict "
+        "or as AWS's list of `Name` and `Value` pairs.",
         changes="nothing",
         needs_runtime=False,
         accepts="Mapping[str, Any] | Sequence[Mapping[str, str]]",
     )
     price_per_hour: _Prices | None = argument(
         None,
-        "The on-demand price of one instance, or a dict of prices by instance type. By default "
-        "AWS's price list is asked; a local job has none.",
+        "The hourly on-demand price of one instance, or a dict of prices by instance type, for [the cost "
+        "estimate](metrics.md#cost) and `max_cost`. By default it comes from AWS's price list, which has no "
+        "price for a local or cluster job.",
         changes="nothing",
         needs_runtime=False,
         accepts="float | Mapping[str, float]",
     )
     max_cost: Money | None = argument(
         None,
-        "The budget for one job's instances. It lowers `max_run` to the time that it buys.",
+        "[The budget](metrics.md#a-budget) for one job's instances, in the currency of their price. "
+        "`max_run` is lowered to the time that it buys.",
         changes="nothing",
         needs_runtime=False,
     )

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
 
 
 class TorchBestTrialOperator(BaseOperator):
-    """Returns the result of the best trial. It runs once all have ended, in whatever way.
+    """Returns the result of a sweep's best trial. It runs once all trials have ended, even if some failed.
 
-    :param trials: The output of a mapped training task, or a list of tasks' outputs.
-    :param metric: The metric that ranks them. A trial that lacks it, or has NaN, is left out; so is one
-        with an empty model, unless no trial has saved one.
-    :param direction: `"max"` if more is better, `"min"` if less is. The earlier trial wins a tie.
-    :param min_trials: Fail unless at least so many can be ranked.
+    :param trials: The output of a mapped training task, or a list of the outputs of several tasks.
+    :param metric: The name of the metric that ranks the trials. A trial with no finite value for it is left
+        out. So is a trial with an empty model, unless no trial has saved one.
+    :param direction: `"max"` if a higher value of `metric` is better, or `"min"` if a lower one is. The
+        earlier trial wins a tie.
+    :param min_trials: The task fails if fewer trials than this can be ranked.
     """
 
     template_fields: Sequence[str] = ("trials", *PickArguments.model_fields)

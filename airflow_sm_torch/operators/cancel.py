@@ -20,13 +20,18 @@ if TYPE_CHECKING:
 
 
 class TorchJobCancelOperator(BaseOperator):
-    """Stops a job, ours or not, and waits for its release. A job that has ended is fine.
+    """Stops a job, and waits until its machines are released.
 
-    :param job: A handle, or the result of a training task.
-    :param deferrable: Wait in the triggerer. The default is that of the training operators.
-    :param poll_interval: Seconds between looks at the job.
-    :param verify: As for `SageMakerTorchOperator`.
-    :param botocore_config: As for `SageMakerTorchOperator`.
+    The job need not have been started by this provider. It is not an error if it has already ended.
+
+    :param job: The job's handle, or the result of a training task.
+    :param deferrable: If true, the task waits in the triggerer, and holds no worker slot. By default true,
+        unless you have set `[operators] default_deferrable` to false yourself.
+    :param poll_interval: Seconds between checks of the job's status. By default 4, or 1 for a local job.
+    :param verify: How to check AWS's TLS certificates: the path of a CA bundle, or false for no check. By
+        default the connection's setting.
+    :param botocore_config: Keyword arguments for `botocore.config.Config`, used for calls to AWS. Put proxies
+        in the connection instead.
     """
 
     template_fields: Sequence[str] = ("job", "poll_interval", "verify")

@@ -22,14 +22,18 @@ _REFUSED = ("backend", "options", *(name for name in COMMON_ARGUMENTS if name no
 
 
 class TorchHelmChartOperator(TorchJobOperator):
-    """Installs a chart that makes one Job, PyTorchJob or HyperPodPyTorchJob, and owns that job.
+    """Installs a Helm chart that creates one Job, PyTorchJob or HyperPodPyTorchJob, and owns that job.
 
-    Takes `conn_id`, and those common arguments that do not say what runs: names, tags, limits and waiting.
+    The chart says what runs. So of the other arguments, it takes only `conn_id`, `max_run`, `tags`,
+    `base_job_name`, `job_name`, `deferrable`, `wait_for_completion`, `poll_interval`, `plan_only`,
+    `stream_logs`, `stop_on_kill`, `stall_timeout` and `capacity_timeout`.
 
-    :param chart: A folder or archive, absolute or relative to the DAG file; or a reference that Helm knows.
-    :param chart_version: For a reference.
-    :param values: The chart's values.
-    :param namespace: By default the connection's.
+    :param chart: The chart's folder or archive, absolute or relative to the DAG file; or a reference that
+        Helm can resolve, such as `repo/name`.
+    :param chart_version: The version to install, if `chart` is a reference to a repository.
+    :param values: The chart's values, as a dict.
+    :param namespace: The namespace to install the chart in. By default the connection's namespace, or else
+        `default`.
     :param helm_timeout: Seconds that `helm install --wait` may take. By default 15 minutes.
     """
 

@@ -36,14 +36,14 @@ def dag_from_descriptor(
     options: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> DAG:
-    """A DAG of one task that runs the descriptor, with its cron as schedule and its labels as tags.
+    """A DAG of one task that runs an Anubis descriptor, with the descriptor's schedule and labels.
 
-    :param path: Absolute, or relative to the calling DAG file.
-    :param dag_id: By default the descriptor's task_name, else the file's name.
-    :param backend: "kubernetes" (or "default"), "sagemaker" (or "aws.sagemaker") or "local". By default the
-        descriptor's engine.
-    :param keywords: Those of `DAG`, of `TorchJobOperator`, and the engine's options, such as `role`. They win
-        over the file, and dicts merge. `tags` is the DAG's as a list, and the job's as a dict.
+    :param path: The descriptor's path, absolute or relative to the calling DAG file.
+    :param dag_id: The DAG's id. By default the descriptor's `task_name`, or else the file's name.
+    :param backend: Where the job runs: "kubernetes" (or "default"), "sagemaker" (or "aws.sagemaker") or
+        "local". By default the descriptor's engine.
+    :param keywords: Arguments of `DAG` or `TorchJobOperator`, or the back end's options, such as `role`. They
+        override the file, and dicts are merged. A list of `tags` goes to the DAG, and a dict to the job.
     """
     dag_file = Path(inspect.stack(0)[1].filename).absolute()
     path = resolved(os.fspath(path), dag_file.parent)

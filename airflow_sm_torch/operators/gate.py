@@ -17,23 +17,30 @@ if TYPE_CHECKING:
 
 
 class TorchModelGateOperator(GateOperatorBase):
-    """Registers a model, and promotes it if it is within its bounds and no worse than the champion.
+    """Registers a model, and makes it the champion if it meets `bounds` and is no worse than the last one.
 
-    :param candidate: The result of a training task or of `TorchBestTrialOperator`, or any dict with
-        `model_uri` and `metrics`.
-    :param model_name: The model package group, or the folder in the local store.
-    :param metric: The metric by which the candidate is compared with the champion.
-    :param direction: `"max"` if more is better, `"min"` if less is.
-    :param tolerance: How much worse than the champion it may be, in the metric's units. A negative value
-        demands that much improvement. At 0 a tie is promoted.
-    :param bounds: Fixed limits by metric, ends included: `{"accuracy": {"min": 0.9}}`.
-    :param replace_unmeasured: Let a champion that lacks `metric` be replaced. By default it stays.
-    :param on_refusal: `"skip"` or `"fail"`. Neither emits an asset event or spends a retry.
-    :param registry: `local://` or `sagemaker://<conn_id>/<region>`. By default where the job ran.
-    :param inference_image_uri: The model package's image. By default AWS's inference image for the job's
-        PyTorch release if there is one, else the job's own.
-    :param verify: As for `SageMakerTorchOperator`.
-    :param botocore_config: As for `SageMakerTorchOperator`.
+    :param candidate: The model to judge: the result of a training task or of `TorchBestTrialOperator`, or any
+        dict with `model_uri` and `metrics`.
+    :param model_name: The name under which the model's versions are registered: a model package group in
+        SageMaker, or a folder in the local registry.
+    :param metric: The name of the metric by which the candidate is compared with the champion.
+    :param direction: `"max"` if a higher value of `metric` is better, or `"min"` if a lower one is.
+    :param tolerance: How much worse than the champion the candidate may be, in the metric's units. A negative
+        value demands that much improvement. At 0, a tie is promoted.
+    :param bounds: Fixed limits that the candidate's metrics must meet, such as `{"accuracy": {"min": 0.9}}`.
+        A value that equals its limit passes.
+    :param replace_unmeasured: If true, the candidate may replace a champion that has no value for `metric`.
+        By default that champion stays.
+    :param on_refusal: What the task does when it refuses the candidate: `"skip"` or `"fail"`. Either way it
+        emits no asset event, and is not retried.
+    :param registry: The registry to use: `local://` or `sagemaker://<conn_id>/<region>`. By default
+        SageMaker's for a job that ran there, and otherwise the local one.
+    :param inference_image_uri: The serving image to record in SageMaker's model package. By default AWS's
+        inference image for the job's PyTorch version if there is one, or else the job's own image.
+    :param verify: How to check AWS's TLS certificates: the path of a CA bundle, or false for no check. By
+        default the connection's setting.
+    :param botocore_config: Keyword arguments for `botocore.config.Config`, used for calls to AWS. Put proxies
+        in the connection instead.
     """
 
     template_fields: Sequence[str] = (

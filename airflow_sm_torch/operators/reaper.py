@@ -18,11 +18,15 @@ if TYPE_CHECKING:
 
 
 class TorchJobReaperOperator(BaseOperator):
-    """Stops this deployment's live jobs whose task is over, gone or has another job, and returns them.
+    """Stops this deployment's orphans, and returns a list of them.
 
-    :param targets: Where to look. By default `[sm_torch] reaper_targets`.
-    :param settle: Seconds between the two passes that must agree.
-    :param report_only: Stop nothing.
+    An orphan is a live job whose task is over, cleared or deleted, or now has another job.
+
+    :param targets: The places in which to look for jobs, such as `slurm://slurm_default`. By default
+        `[sm_torch] reaper_targets`.
+    :param settle: Seconds between the reaper's two passes. A job is stopped only if both find it orphaned for
+        the same reason.
+    :param report_only: If true, the task reports the orphans, and stops none of them.
     """
 
     template_fields: Sequence[str] = ("targets",)

@@ -38,21 +38,25 @@ _DEFAULTS = {
 
 
 class HyperPodRecipeOperator(TorchJobOperator):
-    """Runs a recipe on SageMaker, Slurm or Kubernetes.
+    """Runs a HyperPod recipe on SageMaker, Slurm, Kubernetes or the Airflow worker.
 
-    Takes `conn_id`, `options` and the common arguments of `TorchJobOperator`, and SageMaker's options as
-    keywords. They win over the files. Relative paths start at the DAG file.
+    It also takes `conn_id`, `options` and the common arguments of `TorchJobOperator`, and SageMaker's options
+    as keywords. Arguments override the files. Relative paths start at the DAG file's folder.
 
-    :param recipe: A recipe's file, a root or custom-script config, or a name in `collection`.
-    :param overrides: Hydra's, as a list of "key=value" or a dict.
-    :param collection: A checkout of the collection, whose root and cluster configs are then read.
-    :param config: A root config.
-    :param cluster_config: A cluster's config.
-    :param backend: By default the configs' `cluster_type`, else the first engine that can run the recipe.
-    :param role: On SageMaker, the job's IAM role.
-    :param instance_type: With or without "ml.". On SageMaker also a list, or "local".
-    :param aws_conn_id: On SageMaker, the connection; None uses the machine's own credentials.
-    :param region_name: On SageMaker. By default the connection's.
+    :param recipe: The path of a recipe, a root config or a custom-script config; or a recipe's name in
+        `collection`.
+    :param overrides: Hydra overrides of the files' values, as a list of `"key=value"` or as a dict.
+    :param collection: The path of a checkout of the recipes' repository. Its root config, and its cluster
+        config for the back end, are then read too.
+    :param config: The path of your own root config, which has keys such as `container` and `instance_type`.
+    :param cluster_config: The path of your own cluster config, which has the engine's settings.
+    :param backend: Where the job runs. By default the `cluster_type` in the configs, or else the first back
+        end that can run the recipe.
+    :param role: On SageMaker, the IAM role that the job runs as, by name or ARN.
+    :param instance_type: The instance type, with or without `ml.` before it. On SageMaker it can also be a
+        list of types to try in order, or `"local"`.
+    :param aws_conn_id: On SageMaker, the id of the AWS connection. `None` uses the machine's own credentials.
+    :param region_name: On SageMaker, the region in which the job runs. By default the connection's region.
     """
 
     template_fields: Sequence[str] = (*TorchJobOperator.template_fields, *_FILES, *_SETTINGS)

@@ -23,11 +23,11 @@ _OPTIONS = tuple(SageMakerOptions.model_fields)
 
 
 class SageMakerTorchOperator(TorchJobOperator, SageMakerAttributes):
-    """Runs a distributed PyTorch job on SageMaker, or with `instance_type="local"` on this machine.
+    """Runs a distributed PyTorch job on SageMaker, or with `instance_type="local"` on the Airflow worker.
 
-    Takes the common arguments of `TorchJobOperator` too.
+    It also takes the common arguments of `TorchJobOperator`, and SageMaker's options as keywords.
 
-    :param aws_conn_id: The AWS connection. None uses the machine's own credentials.
+    :param aws_conn_id: The id of the AWS connection. `None` uses the machine's own credentials.
     """
 
     template_fields: Sequence[str] = ("aws_conn_id", *COMMON_ARGUMENTS, *_OPTIONS)

@@ -38,14 +38,17 @@ _DEFAULTS = {
 
 
 class TorchJobOperator(TrainingOperatorBase):
-    """Runs a script under torchrun on every node of a job, and owns the job until it is released.
+    """Runs a script on every node of a job, and owns the job until its machines are released.
 
-    Every argument is templated, and None stands for its default.
-    `execute` runs again after each deferred wait that comes before a submit.
+    Every argument is templated, and `None` stands for its default. Note for subclasses: `execute` is called
+    again after each deferred wait that comes before the job is submitted.
 
-    :param backend: The back end's name: one of the five that are built in, or one that a package adds.
-    :param conn_id: The connection to the engine. Each back end's guide gives its default.
-    :param options: That engine's own settings.
+    :param backend: Where the job runs: `"local"`, `"sagemaker"`, `"slurm"`, `"ray"`, `"kubernetes"`, or the
+        name of a back end that another package adds.
+    :param conn_id: The id of the Airflow connection to the engine. By default `aws_default` for SageMaker and
+        local jobs, and `kubernetes_default` for Kubernetes. Without one, Slurm's commands run on Airflow's
+        own machine, and Ray's address comes from `options` or `RAY_ADDRESS`.
+    :param options: The settings that only this back end has, as a dict such as `{"partition": "gpu"}`.
     """
 
     template_fields: Sequence[str] = ("backend", "conn_id", "options", *COMMON_ARGUMENTS)

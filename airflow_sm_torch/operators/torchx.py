@@ -28,15 +28,15 @@ def arguments_from_torchx(
 ) -> dict[str, Any]:
     """The arguments of `TorchJobOperator` for the job that `torchx run dist.ddp` would start.
 
-    No text in them is a template. What is given here wins over the files.
+    Their text is not templated. What you give here overrides the files.
 
-    :param config: Absolute, or relative to the calling DAG file. By default `$TORCHXCONFIG`, or else the
-        `.torchxconfig` at home and the one beside the DAG file.
-    :param scheduler: TorchX's name for it, or a back end's.
-    :param conn_id: The connection to it, in the place of an address in the file.
-    :param cfg: Keys of the scheduler's section.
-    :param workspace: The folder to ship, relative to the config. By default the config's own.
-    :param component: Those of `dist.ddp`: `script`, `m`, `script_args`, `j`, `h`, `env` and the rest.
+    :param config: The path of a `.torchxconfig`, absolute or relative to the calling DAG file. By default
+        `$TORCHXCONFIG`, or else the one in the home folder and the one beside the DAG file.
+    :param scheduler: Where the job runs: the name of a TorchX scheduler, or of a back end.
+    :param conn_id: The id of the Airflow connection to the engine. It overrides an address in the file.
+    :param cfg: Values for keys of the scheduler's section, as a dict.
+    :param workspace: The folder to ship, relative to the config. By default the config's own folder.
+    :param component: Parameters of `dist.ddp`: `script`, `m`, `script_args`, `j`, `h`, `env` and the rest.
     """
     folder = Path(inspect.stack(0)[1].filename).absolute().parent
     imported = import_torchx(

@@ -13,11 +13,13 @@ from airflow_sm_torch.sensors.torch_job import TorchJobSensor
 
 
 class SageMakerTorchSensor(TorchJobSensor):
-    """Waits for any SageMaker training job. Takes the other arguments of `TorchJobSensor` too.
+    """Waits for any SageMaker training job, given by its name.
+
+    It also takes the arguments of `TorchJobSensor`, except `job`.
 
     :param job_name: The training job's name.
-    :param aws_conn_id: The AWS connection. None uses the machine's own credentials.
-    :param region_name: By default the connection's.
+    :param aws_conn_id: The id of the AWS connection. `None` uses the machine's own credentials.
+    :param region_name: The AWS region in which the job runs. By default the connection's region.
     """
 
     template_fields: Sequence[str] = ("job_name", "aws_conn_id", "region_name", "verify")

@@ -25,15 +25,20 @@ if TYPE_CHECKING:
 
 
 class TorchJobSensor(BaseSensorOperator):
-    """Waits for a job, ours or not, to be in one of `target_states`. Never stops it.
+    """Waits until a job is in one of `target_states`. It never stops the job.
 
-    Returns what a training task returns. Fails, with no retry, if the job is missing or has another verdict.
+    The job need not have been started by this provider. The sensor returns what a training task returns. It
+    fails, with no retry, if the job does not exist or has ended in another state.
 
-    :param job: A handle, or the result of a training task.
-    :param target_states: By default `SUCCEEDED`.
-    :param deferrable: Wait in the triggerer. By default `[operators] default_deferrable`.
-    :param verify: As for `SageMakerTorchOperator`.
-    :param botocore_config: As for `SageMakerTorchOperator`.
+    :param job: The job's handle, or the result of a training task.
+    :param target_states: The states to wait for, out of `PENDING`, `RUNNING`, `SUCCEEDED`, `FAILED` and
+        `CANCELLED`.
+    :param deferrable: If true, the sensor waits in the triggerer, and holds no worker slot. The default is
+        `[operators] default_deferrable`.
+    :param verify: How to check AWS's TLS certificates: the path of a CA bundle, or false for no check. By
+        default the connection's setting.
+    :param botocore_config: Keyword arguments for `botocore.config.Config`, used for calls to AWS. Put proxies
+        in the connection instead.
     """
 
     template_fields: Sequence[str] = ("job", "verify")

@@ -27,20 +27,26 @@ from airflow_sm_torch.triggers.watchers import watcher_at
 
 
 class TorchJobTrigger(BaseTrigger):
-    """Waits until a job is released, streams its logs, and stops it when the task is killed.
+    """Waits until a job is released, streams its logs, and stops it if the task is killed.
 
-    Fires one event, a `Report` as JSON. An engine that gives no answer is waited for without limit.
+    It fires one event, which is a `Report` as JSON. If the engine does not answer, the trigger keeps waiting,
+    with no time limit.
 
-    :param handle: The job.
-    :param poll_interval: Seconds between looks. Jobs that share a watcher all get the shortest.
-    :param stream_logs: Copy the job's output into the task log.
-    :param stop_on_kill: Stop the job when the task is cleared, marked or deleted.
-    :param target_states: Fire as soon as the job is in one of these, or has its verdict.
-    :param stall_timeout: Fire once the script has printed nothing for this many seconds.
-    :param stopping: A stop has been asked for, so the wait is bounded by `[sm_torch] release_timeout`.
-    :param find_cause: Read the cause of a failure from the job's last lines.
-    :param connection_settings: What the back end's hook is built with, such as `verify`, `botocore_config`
-        and `aws_conn_id`. They are stored with the trigger, so they must hold no secret.
+    :param handle: The handle of the job to watch.
+    :param poll_interval: Seconds between checks of the job's status. By default 4, or 1 for a local job. Jobs
+        that share a watcher all get the shortest of their intervals.
+    :param stream_logs: If true, the job's output is copied into the task log.
+    :param stop_on_kill: If true, the job is stopped when its task is cleared, marked or deleted.
+    :param target_states: If given, the trigger does not wait for the release. It fires as soon as the job is
+        in one of these states, or has ended in another.
+    :param stall_timeout: Fire if the script prints nothing for this many seconds. By default there is no such
+        limit.
+    :param stopping: Give true if the job has already been asked to stop. The wait then lasts at most
+        `[sm_torch] release_timeout`.
+    :param find_cause: If true, the cause of a failure is read from the job's last lines, and put in the
+        event.
+    :param connection_settings: Further keywords are passed to the back end's hook, such as `verify`,
+        `botocore_config` and `aws_conn_id`. They are stored with the trigger, so they must hold no secret.
     """
 
     def __init__(

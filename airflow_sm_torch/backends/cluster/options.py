@@ -36,28 +36,48 @@ class ClusterOptions(EngineOptions):
         | None
     ) = option(
         None,
-        "An AWS instance type, whose GPUs, Neuron devices and EFA interfaces each node gets.",
+        'An [AWS instance type](back-ends.md#instance-types), such as `"p5.48xlarge"`. Each node asks for '
+        "that type's GPUs, Neuron devices and EFA interfaces.",
         changes="nothing",
     )
     gpus: Amount | None = option(
-        None, "For each node. By default the instance type's, else none.", changes="nothing"
+        None,
+        "The number of GPUs for each node. By default that of `instance_type`, or else none.",
+        changes="nothing",
     )
     efa: Amount | None = option(
-        None, "EFA interfaces of each node. By default the instance type's.", changes="nothing"
+        None,
+        "The number of EFA network interfaces for each node. By default that of `instance_type`, or else "
+        "none.",
+        changes="nothing",
     )
-    cpus: Count | None = option(None, "For each node.", changes="nothing")
-    memory_gib: Gibibytes | None = option(None, "For each node.", changes="nothing")
+    cpus: Count | None = option(
+        None,
+        "The number of CPUs to reserve for each node. The default [depends on the back "
+        "end](back-ends.md#defaults-on-a-cluster).",
+        changes="nothing",
+    )
+    memory_gib: Gibibytes | None = option(
+        None,
+        "The memory to reserve for each node, in GiB. By default the job asks for no particular amount.",
+        changes="nothing",
+    )
     python: Word | None = option(
         None,
-        "The nodes' interpreter that has torch. By default the engine's own if it has one, else `python3`.",
+        "The Python interpreter on the nodes that runs the job, which must have torch. The default [depends "
+        "on the back end](back-ends.md#defaults-on-a-cluster).",
         changes="work",
     )
     checkpoint_dir: Location | None = option(
-        None, "Where checkpoints go. By default under `output_path`.", changes="nothing"
+        None,
+        "The S3 prefix, or absolute path on the nodes, for the job's checkpoints. By default a folder under "
+        "`output_path`.",
+        changes="nothing",
     )
     aws_conn_id: Word | None = option(
         None,
-        "For Airflow's calls to S3 and CloudWatch, not the nodes'. By default `aws_default`.",
+        "The AWS connection for Airflow's own calls to S3 and CloudWatch; by default `aws_default`. The "
+        "nodes use their own credentials.",
         changes="nothing",
         is_connection_setting=True,
     )

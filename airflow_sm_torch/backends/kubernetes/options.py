@@ -49,31 +49,56 @@ class KubernetesOptions(ClusterOptions):
     starts_images = runs_servers = mounts_files = True
 
     namespace: _Namespace | None = option(
-        None, "By default the connection's, else `default`.", changes="nothing", is_connection_setting=True
+        None,
+        "The namespace to create the job in. By default the connection's namespace, or else `default`.",
+        changes="nothing",
+        is_connection_setting=True,
     )
     kind: Literal["Job", "PyTorchJob", "HyperPodPyTorchJob"] = option(
         "Job",
-        "An Indexed Job needs no operator. The others need Kubeflow's or HyperPod's.",
+        'The [kind of workload](kubernetes.md#what-is-created) to create. `"Job"` needs no operator, '
+        '`"PyTorchJob"` needs Kubeflow\'s training operator, and `"HyperPodPyTorchJob"` needs HyperPod\'s.',
         changes="nothing",
     )
-    service_account: _Name | None = option(None, "The pods' own.", changes="nothing")
-    image_pull_secrets: Annotated[list[_Name], one_or_many] = option(
-        [], "For a private registry.", changes="nothing"
+    service_account: _Name | None = option(
+        None,
+        "The service account that the job's pods run as. By default the namespace's default account.",
+        changes="nothing",
     )
-    node_selector: dict[Word, Text] = option({}, "Labels that a node must have.", changes="nothing")
-    tolerations: list[dict[str, Any]] = option([], "As in a pod's spec.", changes="nothing")
+    image_pull_secrets: Annotated[list[_Name], one_or_many] = option(
+        [],
+        "The names of the Secrets with which the pods log in to a private image registry.",
+        changes="nothing",
+    )
+    node_selector: dict[Word, Text] = option(
+        {}, "Labels that a Kubernetes node must have to run the job's pods, as a dict.", changes="nothing"
+    )
+    tolerations: list[dict[str, Any]] = option(
+        [],
+        "The taints that the job's pods tolerate, as a list of dicts in the form of a pod's "
+        "`spec.tolerations`.",
+        changes="nothing",
+    )
     volumes: dict[AbsolutePath, _Volume] = option(
-        {}, "Mount path to the name of a PersistentVolumeClaim, or to a volume's source.", changes="work"
+        {},
+        "Volumes to mount in each pod. A dict from a mount path to the name of a PersistentVolumeClaim, or "
+        'to a volume\'s source such as `{"nfs": {...}}`.',
+        changes="work",
     )
     shared_memory_gib: Gibibytes | None = option(
-        None, "The size of `/dev/shm`. By default the pod's memory.", changes="nothing"
+        None,
+        "The size of `/dev/shm` in each pod, in GiB. By default only the pod's memory limits it.",
+        changes="nothing",
     )
     queue: _Name | None = option(
-        None, "A Kueue LocalQueue. The job waits there until it is admitted.", changes="nothing"
+        None,
+        "The name of a Kueue LocalQueue, in which the job waits until Kueue admits it.",
+        changes="nothing",
     )
     pod_override: dict[str, Any] = option(
         {},
-        f"Merged into the pod template last, lists by `name`. The container is `{CONTAINER}`.",
+        "A partial pod template, with `metadata` or `spec`, that is merged into the job's own last. Items "
+        f"of lists are matched by `name`, and the job's container is named `{CONTAINER}`.",
         changes="work",
         work_parts={
             "spec": {"containers": _CONTAINER_WORK, "initContainers": _CONTAINER_WORK, "volumes": True}
@@ -81,40 +106,60 @@ class KubernetesOptions(ClusterOptions):
     )
     code_location: Location | None = option(
         None,
-        "For a bundle or local input too large for a ConfigMap. By default `output_path`.",
+        "Where to upload code and local inputs that are too large for a ConfigMap: an S3 prefix, or a path "
+        "on a volume. By default `output_path`.",
         changes="nothing",
     )
     stop_grace: WholeSeconds = option(
-        120, "Seconds between SIGTERM and SIGKILL at a stop.", changes="nothing", accepts="int | timedelta"
+        120,
+        "Seconds between SIGTERM and SIGKILL when the job is stopped: the script's time to save a "
+        "checkpoint.",
+        changes="nothing",
+        accepts="int | timedelta",
     )
     pull_timeout: WholeSeconds = option(
         300,
-        "Seconds before a job whose image cannot be pulled is given up.",
+        "Seconds after which the job is stopped if its pods [cannot "
+        "start](kubernetes.md#when-pods-do-not-start-or-end), as when the image cannot be pulled.",
         changes="nothing",
         accepts="int | timedelta",
     )
     schedule_timeout: WholeSeconds = option(
         1800,
-        "Seconds before a job whose pods get no nodes is stopped, and asked for again later.",
+        "Seconds after which the job is stopped if its pods fit on no node. The task then submits it again "
+        "later, for up to `capacity_timeout`.",
         changes="nothing",
         accepts="int | timedelta",
     )
     keep_for: Annotated[WholeSeconds, AfterValidator(lambda seconds: max(seconds, _SHORTEST_KEEP))] = option(
         7 * DAY,
-        "Seconds for which an ended job and its logs are kept, and at least 60.",
+        "Seconds for which the cluster keeps a finished job and its logs. By default 7 days; a value below "
+        "60 counts as 60.",
         changes="nothing",
         accepts="int | timedelta",
     )
     export_chart: Word | None = option(
-        None, "With `plan_only`: a folder to write the job to, as a Helm chart.", changes="nothing"
+        None,
+        "A folder in which to write the job [as a Helm chart](kubernetes.md#exporting-a-job-as-a-chart). It "
+        "needs `plan_only=True`.",
+        changes="nothing",
     )
     chart: Word | None = option(
-        None, "Set by `TorchHelmChartOperator`, as are the next three.", changes="work"
+        None, "The Helm chart to install. Set it through `TorchHelmChartOperator`.", changes="work"
     )
-    chart_version: Word | None = option(None, "The version of a chart in a repository.", changes="work")
-    values: dict[str, Any] = option({}, "The chart's values.", changes="work")
+    chart_version: Word | None = option(
+        None,
+        "The version of a Helm chart that comes from a repository. Set it through `TorchHelmChartOperator`.",
+        changes="work",
+    )
+    values: dict[str, Any] = option(
+        {}, "The values for the Helm chart. Set them through `TorchHelmChartOperator`.", changes="work"
+    )
     helm_timeout: Annotated[WholeSeconds, at_most(_LONGEST_WAIT, " seconds")] = option(
-        900, "Seconds that `helm install --wait` may take.", changes="nothing", accepts="int | timedelta"
+        900,
+        "Seconds that `helm install --wait` may take. Set it through `TorchHelmChartOperator`.",
+        changes="nothing",
+        accepts="int | timedelta",
     )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:

@@ -16,16 +16,28 @@ class LocalOptions(EngineOptions):
     runs_servers = True
 
     python: Word | None = option(
-        None, "The interpreter that has torch. By default Airflow's; in an image, `python3`.", changes="work"
+        None,
+        "The Python interpreter that runs the job, which must have torch. By default Airflow's own, or "
+        "`python3` in a container.",
+        changes="work",
     )
     container_engine: Literal["docker", "podman"] | None = option(
-        None, "Run each node [in `image_uri`](local.md#in-a-container), with this program.", changes="work"
+        None,
+        '`"docker"` or `"podman"`, to run each node [in a container](local.md#in-a-container) of '
+        "`image_uri`. By default no container is used.",
+        changes="work",
     )
     checkpoint_dir: Word | None = option(
-        None, "Where checkpoints go. By default a folder of the job's own.", changes="nothing"
+        None,
+        "The folder for the job's checkpoints. By default `checkpoints`, beside the job's model.",
+        changes="nothing",
     )
     stop_grace: WholeSeconds = option(
-        120, "Seconds between SIGTERM and SIGKILL at a stop.", changes="nothing", accepts="int | timedelta"
+        120,
+        "Seconds between SIGTERM and SIGKILL when the job is stopped: the script's time to save a "
+        "checkpoint.",
+        changes="nothing",
+        accepts="int | timedelta",
     )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:

@@ -16,23 +16,41 @@ _Address = Annotated[Word, matching("[^\udc80-\udcff]+", "Write host:port, or a 
 
 class RayOptions(ClusterOptions):
     dashboard_address: _Address | None = option(
-        None, "Instead of a connection: `host:port`, or a URL.", changes="nothing", is_connection_setting=True
+        None,
+        "The address of Ray's dashboard, as `host:port` or a URL. Give it instead of a connection.",
+        changes="nothing",
+        is_connection_setting=True,
     )
     cluster_config_file: Annotated[Word, matching(r"~?/.+", "Give an absolute path.")] | None = option(
         None,
-        "Instead of a connection: the file of `ray up`, whose head node is looked up.",
+        "The absolute path of the cluster's file for `ray up`, from which its head node is looked up. Give "
+        "it instead of a connection.",
         changes="nothing",
         is_connection_setting=True,
     )
     cluster_name: Word | None = option(
-        None, "Overrules the name in that file.", changes="nothing", is_connection_setting=True
+        None,
+        "The cluster's name, if it differs from the one in `cluster_config_file`.",
+        changes="nothing",
+        is_connection_setting=True,
     )
-    resources: dict[Word, Positive] = option({}, "Ray's custom resources, for each node.", changes="nothing")
+    resources: dict[Word, Positive] = option(
+        {},
+        "Ray's custom resources that each node needs, as a dict from a resource's name to its amount.",
+        changes="nothing",
+    )
     stop_grace: WholeSeconds = option(
-        120, "Seconds between SIGTERM and SIGKILL at a stop.", changes="nothing", accepts="int | timedelta"
+        120,
+        "Seconds between SIGTERM and SIGKILL when the job is stopped: the script's time to save a "
+        "checkpoint.",
+        changes="nothing",
+        accepts="int | timedelta",
     )
     scratch_dir: AbsolutePath | None = option(
-        None, "Where a node unpacks and installs. By default `TMPDIR`.", changes="nothing"
+        None,
+        "The folder in which each node unpacks the code and installs the requirements. By default the "
+        "node's `TMPDIR`.",
+        changes="nothing",
     )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:

@@ -67,102 +67,166 @@ class SageMakerOptions(AwsSettings):
 
     role: Word | None = option(
         None,
-        "The job's IAM role, by name or ARN. Required unless the defaults file has one.",
+        "The IAM role that the job runs as, by name or ARN. Required unless [the SDK's defaults "
+        "file](sagemaker.md#the-defaults-file) names one.",
         changes="nothing",
     )
     instance_type: Annotated[
         list[_InstanceType], Field(min_length=1), one_or_many, WrapValidator(_or_this_machine)
     ] = option(
         ...,
-        'A type, or a list to fall back through when capacity or quota is short. `"local"` runs '
-        "the job on this machine.",
+        'The instance type, such as `"ml.g5.12xlarge"`, or a list of types to try in order when there is no '
+        'capacity or quota. `"local"` runs the job on the Airflow worker.',
         changes="nothing",
     )
     framework_version: Annotated[Word | None, BeforeValidator(_version)] = option(
         None,
-        "Instead of `image_uri`: the PyTorch version of AWS's image, found through the SDK.",
+        'The PyTorch version of AWS\'s training image, such as `"2.7.1"`, to use instead of `image_uri`. '
+        "The SageMaker SDK looks the image up, so this needs the `sagemaker` extra.",
         changes="work",
     )
-    py_version: Word | None = option(None, 'The Python of that image, such as `"py312"`.', changes="work")
-    user: Word | None = option(None, "Becomes the tag `user`.", changes="nothing")
+    py_version: Word | None = option(
+        None,
+        'The Python version of the image that `framework_version` chooses, such as `"py312"`.',
+        changes="work",
+    )
+    user: Word | None = option(None, "A name to put in the job's tag `user`.", changes="nothing")
     keep_alive_period_in_seconds: WholeSeconds | None = option(
         None,
-        "Keep the instances in a warm pool, which bills, for this long after the job.",
+        "Seconds for which the instances stay in a warm pool after the job, so that the next job starts "
+        "sooner. AWS bills that time. By default there is no warm pool.",
         changes="nothing",
         accepts="int | timedelta",
     )
     volume_size: Annotated[Count | Literal["auto"], either('Give a number of GB, or "auto".')] = option(
         30,
-        'GB of disk on each node. `"auto"`: 1.25 times the copied inputs and downloads plus 10, at least 30.',
+        'The size of each node\'s disk, in GB. `"auto"` gives 1.25 times the size of the copied inputs and '
+        "downloads, plus 10 GB, and at least 30 GB.",
         changes="nothing",
     )
-    volume_kms_key: Word | None = option(None, "The key that encrypts that disk.", changes="nothing")
+    volume_kms_key: Word | None = option(
+        None, "The KMS key that encrypts each node's disk.", changes="nothing"
+    )
     input_mode: Literal["File", "FastFile", "Pipe"] = option(
-        "File", "For channels that name no mode of their own.", changes="nothing"
+        "File",
+        'How SageMaker delivers the inputs: `"File"` copies them to the disk, while `"FastFile"` and '
+        '`"Pipe"` stream them. A channel\'s own `InputMode` wins.',
+        changes="nothing",
     )
     output_kms_key: Word | None = option(
-        None, "The key that encrypts the output, and our uploads.", changes="nothing"
+        None,
+        "The KMS key that encrypts the job's model and output in S3, and the code and inputs that the task "
+        "uploads.",
+        changes="nothing",
     )
     subnets: Annotated[list[Word], one_or_many] | None = option(
-        None, "Needs `security_group_ids`.", changes="nothing"
+        None,
+        "The ids of the subnets to run the job in, inside your VPC. Give `security_group_ids` too.",
+        changes="nothing",
     )
     security_group_ids: Annotated[list[Word], one_or_many] | None = option(
-        None, "Needs `subnets`.", changes="nothing"
+        None, "The ids of the job's security groups in your VPC. Give `subnets` too.", changes="nothing"
     )
-    model_uri: Word | None = option(None, "A model to start from, as one more channel.", changes="nothing")
-    model_channel_name: ChannelName = option("model", "The name of that channel.", changes="nothing")
+    model_uri: Word | None = option(
+        None,
+        "The location of a model to start from. The script gets it as one more input, named by "
+        "`model_channel_name`.",
+        changes="nothing",
+    )
+    model_channel_name: ChannelName = option(
+        "model", "The name of the input channel that holds `model_uri`.", changes="nothing"
+    )
     encrypt_inter_container_traffic: bool | None = option(
-        None, "Encrypt traffic between nodes.", changes="nothing"
+        None, "If true, SageMaker encrypts the traffic between the job's nodes.", changes="nothing"
     )
-    use_spot_instances: bool = option(False, "Use managed spot training.", changes="nothing")
+    use_spot_instances: bool = option(
+        False,
+        "If true, the job runs on [spot instances](../guides/spot.md), which cost less and may be "
+        "interrupted.",
+        changes="nothing",
+    )
     max_wait: WholeSeconds | None = option(
         None,
-        "With spot: seconds of waiting and running together. By default twice `max_run`.",
+        "With spot instances, the limit in seconds on waiting for them and running, together. By default "
+        "twice `max_run`, and at most 28 days.",
         changes="nothing",
         accepts="int | timedelta",
     )
     checkpoint_s3_uri: S3Uri | None = option(
-        None, "Where checkpoints go. By default `<output_path>/<job>/checkpoints`.", changes="nothing"
+        None,
+        "The S3 prefix to which SageMaker copies the job's checkpoints. By default "
+        "`<output_path>/<job>/checkpoints`.",
+        changes="nothing",
     )
     checkpoint_local_path: Annotated[Word, matching(r"/.+", "Give an absolute path.")] = option(
-        "/opt/ml/checkpoints", "Where the script finds them: `SM_TORCH_CHECKPOINT_DIR`.", changes="nothing"
+        "/opt/ml/checkpoints",
+        "The checkpoint folder on each node. The script finds its path in `SM_TORCH_CHECKPOINT_DIR`.",
+        changes="nothing",
     )
     debugger_hook_config: Annotated[bool | dict[str, Any], either("Give a boolean or a dict.")] = option(
-        False, "True, or the API's `DebugHookConfig`, turns the Debugger's hook on.", changes="nothing"
+        False,
+        "Give true, or a dict in the shape of the API's `DebugHookConfig`, to turn on SageMaker Debugger's "
+        "hook.",
+        changes="nothing",
     )
     enable_sagemaker_metrics: bool | None = option(
-        None, "Keep metrics as time series. By default on with `framework_version`.", changes="nothing"
+        None,
+        "If true, SageMaker keeps the job's metrics as time series. By default it is turned on if you give "
+        "`framework_version`.",
+        changes="nothing",
     )
     enable_network_isolation: bool | None = option(
-        None, "Cut the containers off. Requirements must then be wheels in the bundle.", changes="nothing"
+        None,
+        "If true, the job's containers cannot reach any outside network. Requirements must then be wheels "
+        "that are shipped with the code.",
+        changes="nothing",
     )
     disable_profiler: bool | None = option(
-        None, "False turns the Debugger's profiler on. By default SageMaker decides.", changes="nothing"
+        None,
+        "True turns SageMaker Debugger's profiler off, and false turns it on. By default SageMaker decides.",
+        changes="nothing",
     )
     max_retry_attempts: Count | None = option(
-        None, "How often SageMaker itself retries after its internal errors.", changes="nothing"
+        None,
+        "How many times SageMaker itself retries the job after one of its own internal errors. This is "
+        "separate from Airflow's `retries`.",
+        changes="nothing",
     )
     container_log_level: Annotated[int, Field(ge=0, le=50), BeforeValidator(_level)] = option(
-        logging.INFO, "The level of the runtime's own lines, and `SM_LOG_LEVEL`.", changes="nothing"
+        logging.INFO,
+        "The logging level of the runtime's own lines on the nodes, as a number or a name such as "
+        '`"DEBUG"`; by default `INFO`. The script finds it in `SM_LOG_LEVEL`.',
+        changes="nothing",
     )
     code_location: S3Uri | None = option(
-        None, "Where code and local inputs are uploaded. By default `output_path`.", changes="nothing"
+        None,
+        "The S3 prefix to which the code and local inputs are uploaded. By default `output_path`.",
+        changes="nothing",
     )
     training_repository_access_mode: Literal["Platform", "Vpc"] | None = option(
-        None, '`"Vpc"` pulls the image from a private registry in your VPC.', changes="nothing"
+        None,
+        'Where the image is pulled from: `"Platform"` for ECR, or `"Vpc"` for a private registry in your '
+        "VPC.",
+        changes="nothing",
     )
     training_repository_credentials_provider_arn: Word | None = option(
-        None, "The Lambda function that logs in to that registry.", changes="nothing"
+        None,
+        "The ARN of the Lambda function that gives SageMaker the login for your private registry. It needs "
+        '`training_repository_access_mode="Vpc"`.',
+        changes="nothing",
     )
     disable_output_compression: bool = option(
-        False, "Upload model and output as plain folders.", changes="nothing"
+        False,
+        "If true, SageMaker uploads the model and output as plain folders, instead of `.tar.gz` archives.",
+        changes="nothing",
     )
     enable_infra_check: bool | None = option(
-        None, "Check the hardware before the job starts.", changes="nothing"
+        None, "If true, SageMaker checks the instances' hardware before it starts the job.", changes="nothing"
     )
     request_overrides: dict[str, Any] = option(
         {},
-        "Merged into the `CreateTrainingJob` request last. Fields that we control are refused.",
+        "[More fields](sagemaker.md#other-fields-of-the-request) for the `CreateTrainingJob` request, "
+        "merged into it last. Fields that the provider controls, such as the job's name, are refused.",
         changes="work",
         work_parts={
             "Environment": True,

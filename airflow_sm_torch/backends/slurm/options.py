@@ -36,36 +36,56 @@ _CONTROLLED = {
 
 
 class SlurmOptions(ClusterOptions):
-    partition: _Name | None = option(None, "By default the cluster's.", changes="nothing")
-    account: _Name | None = option(None, "The account to charge.", changes="nothing")
-    qos: _Name | None = option(None, "The quality of service.", changes="nothing")
-    constraint: _Name | None = option(None, "Features that the nodes must have.", changes="nothing")
+    partition: _Name | None = option(
+        None,
+        "The partition to submit the job to. By default the cluster's default partition.",
+        changes="nothing",
+    )
+    account: _Name | None = option(None, "The Slurm account to charge the job to.", changes="nothing")
+    qos: _Name | None = option(None, "The job's quality of service, for `sbatch --qos`.", changes="nothing")
+    constraint: _Name | None = option(
+        None, "The features that the nodes must have, for `sbatch --constraint`.", changes="nothing"
+    )
     exclusive: bool | None = option(
-        None, "Take whole nodes. By default unless `cpus` is given.", changes="nothing"
+        None,
+        "If true, the job shares its nodes with no other job. By default it is true, unless you give `cpus` "
+        "without `auto_resume`.",
+        changes="nothing",
     )
     directives: Annotated[list[_Directive], one_or_many] = option(
-        [], 'More options of `sbatch`, such as `"--reservation=ml"`.', changes="nothing"
+        [],
+        'More options for `sbatch`, one long option in each item, such as `"--reservation=ml"`.',
+        changes="nothing",
     )
     srun_args: Annotated[list[_StepOption], one_or_many] = option(
         [],
-        'More options of `srun`, such as `"--no-container-mount-home"`.',
+        'More options for `srun`, one long option in each item, such as `"--no-container-mount-home"`.',
         changes="nothing",
         reaches_nodes=True,
     )
     setup: Annotated[list[_Command], one_or_many] = option(
         [],
-        "Shell commands for the batch script to run first, such as `module load`.",
+        "Shell commands, such as `module load cuda`, that the batch script runs once before it starts the "
+        "nodes.",
         changes="work",
         reaches_nodes=True,
     )
     container_mounts: Annotated[list[_Mount], one_or_many] = option(
-        [], "With `image_uri`: mounts beside the job's own folders, inputs and devices.", changes="work"
+        [],
+        'More paths to mount into the container of `image_uri`, each as `"/path"` or '
+        '`"/on/the/node:/in/the/container"`. The job\'s own folders, inputs and devices are always mounted.',
+        changes="work",
     )
     auto_resume: bool = option(
-        False, "Let SageMaker HyperPod replace a faulty node, and start over.", changes="nothing"
+        False,
+        "If true, SageMaker HyperPod replaces a faulty node and starts the script again.",
+        changes="nothing",
     )
     scratch_dir: AbsolutePath | None = option(
-        None, "Where a node unpacks and installs. By default `TMPDIR`.", changes="nothing"
+        None,
+        "The folder in which each node unpacks the code and installs the requirements. By default the "
+        "node's `TMPDIR`.",
+        changes="nothing",
     )
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:

@@ -76,89 +76,114 @@ class _Airflow(TypedDict, total=False):
 
 class _AnyJob(_Airflow, total=False):
     source_dir: Given[os.PathLike[str]] | None
-    """The code: a folder, absolute or relative to the DAG file (to the repository with `git_config`), or an
-    S3 prefix or `.tar.gz`. Without it, `entry_point` travels alone; with another launcher than torchrun, it
-    must be on the nodes."""
+    """The code to ship: a folder, an S3 prefix, or a `.tar.gz` in S3. A relative path starts at the DAG
+    file's folder, or at the repository's root with `git_config`. Without it, torchrun ships `entry_point`
+    alone, and other launchers look for it on the nodes."""
     dependencies: Given[Sequence[Any]] | None
-    """More folders or files, each placed in the bundle's root under its own name."""
+    """More folders or files to ship. Each is placed in the root of the code, under its own name."""
     files: Given[Mapping[str, Any]] | None
-    """Path to text: files to ship that are on no disk."""
+    """Files to ship that exist on no disk, as a dict from each file's path to its text."""
     git_config: Given[Mapping[str, Any]] | None
-    """Take the code from git: `repo`, `branch`, `commit`, `username`, `password`, `token`."""
+    """Take the code from a git repository. A dict with `repo`, and optionally `branch`, `commit`,
+    `username`, `password` and `token`."""
     requirements: Given[Sequence[Any]] | None
-    """What each node installs: a `.txt` file in place of the bundle's `requirements.txt`, or a list of
-    packages beside it. `[]` installs nothing."""
+    """What each node installs with pip. By default the code's `requirements.txt`. Name another `.txt` file
+    to install that instead, list packages to install them too, or give `[]` to install nothing."""
     node_setup: Given[Sequence[Any]] | None
-    """Shell commands that each node runs first. What they export, the script gets."""
+    """Shell commands that each node runs before it installs the requirements. The script gets the variables
+    that they export."""
     downloads: Given[Sequence[Any]] | None
-    """Data that each node fetches and puts at a path."""
+    """Data that each node fetches before the script starts. Each item is a dict with a `url` or an `input`,
+    and the `path` to put it at."""
     server: Given[Mapping[str, Any]] | None
-    """A server that lives as long as the job."""
+    """A server that starts before the script and ends with the job. A dict with at least `command` and
+    `ports`."""
     image_uri: Given[str] | None
-    """Any image with `python3` and what the launcher needs. Not every back end takes one; a local job needs
+    """The container image that the job runs in. It needs `python3` and the launcher's packages, such as
+    torch. Not every back end takes an image, and a local job uses it only with the option
     `container_engine`."""
     image_repo: Given[str] | None
-    """Ship the code as an image, pushed to this repository."""
+    """A container repository. If set, the code is added to the job's image and pushed there, instead of
+    being uploaded."""
     instance_count: Given[int | tuple[int, int]] | None
     """The number of nodes, or `(min, max)` for an elastic job."""
     max_restarts: Given[int] | None
-    """How often torchrun starts the ranks again after a failure. By default 0; if elastic, 3."""
+    """How many times torchrun may restart the ranks after a failure, within the same job. By default 0, or
+    3 for an elastic job."""
     processes_per_instance: Given[int] | None
-    """Ranks on each node. By default one per GPU or Neuron core, else 1."""
+    """The number of ranks on each node. By default one for each GPU or Neuron core, or 1 if there are
+    none."""
     inputs: Given[Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | Asset] | None
-    """Channel name to S3 URI, local path, `cluster:///path`, Airflow asset or full channel. A lone value is
-    `training`."""
+    """The job's data, as a dict from a channel's name to an S3 URI, a local path, `cluster:///path`, an
+    Airflow asset, or a dict in the shape of AWS's `Channel`. The script finds each in the folder
+    `SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`."""
     environment: Given[Mapping[str, Any]] | None
-    """Variables for the script."""
+    """Environment variables for the script, as a dict."""
     secrets: Given[Mapping[str, Any]] | None
-    """Variables whose values each node reads by reference."""
+    """Environment variables whose values each node reads for itself, so that Airflow never has them. A dict
+    from a variable's name to a reference, such as `secretsmanager://ml/token`."""
     macros: Given[bool] | None
-    """Expand TorchX's macros on each node."""
+    """If true, each node expands TorchX's macros, such as `${app_id}`, in `arguments`, `hyperparameters`
+    and `environment`."""
     output_path: Given[os.PathLike[str]] | None
-    """Where the model and output go, under the job's name. The default is the back end's."""
+    """The S3 prefix or folder for the job's model and output, which go in a subfolder named after the job.
+    Each back end has its own default."""
     metric_definitions: Given[Mapping[str, Any] | Sequence[Mapping[str, str]]] | None
-    """Metric name to a regex whose first group is the value; or AWS's list of pairs."""
+    """Metrics to read from the job's output, as a dict from a name to a regex whose first group is the
+    value. AWS's list of `Name` and `Regex` pairs works too."""
     max_run: Given[int | timedelta] | None
-    """Seconds, or a `timedelta`, after which the engine stops the job."""
+    """The job's time limit, in seconds or as a `timedelta`; by default 24 hours. The engine enforces it,
+    even while Airflow is down."""
     tags: Given[Mapping[str, Any] | Sequence[Mapping[str, str]]] | None
-    """A dict, or AWS's list of pairs."""
+    """Tags to put on the job, as a dict or as AWS's list of `Key` and `Value` pairs."""
     base_job_name: Given[str] | None
-    """The start of the job's name. By default the DAG and task ids."""
+    """The start of the job's name, to which a hash and a number are added. By default the DAG and task
+    ids."""
     job_name: Given[str] | None
-    """The whole name. This task instance's later jobs get `-2`, `-3`."""
+    """The job's exact name, instead of a generated one. Later jobs of the same task instance get `-2`, `-3`
+    and so on appended."""
     deferrable: Given[bool] | None
-    """Wait in the triggerer, holding no worker slot. The default follows `[operators] default_deferrable`
-    if you have set that yourself."""
+    """If true, the task waits for its job in the triggerer, and holds no worker slot. The default follows
+    `[operators] default_deferrable` if you have set that yourself."""
     poll_interval: Given[float | timedelta] | None
-    """Seconds between looks at the job. By default 4; locally 1."""
+    """Seconds between checks of the job's status. By default 4, or 1 for a local job."""
     resume: Given[str] | None
-    """Whether a new job takes over the checkpoints of this task instance's earlier job. `auto`: if that job
-    did not succeed, and code, arguments and inputs are the same."""
+    """Whether a new job continues from the checkpoints of this task instance's earlier job: `"always"`,
+    `"never"` or `"auto"`. With `"auto"` it does if the earlier job did not succeed, and the code, arguments
+    and inputs are the same."""
     plan_only: Given[bool] | None
-    """Print and return the request, and change nothing."""
+    """If true, the task prints and returns the request that it would send to the engine. It uploads and
+    starts nothing."""
     stream_logs: Given[bool] | None
-    """Copy the job's output into the task log."""
+    """If true, the job's output is copied into the task log while the job runs."""
     stop_on_kill: Given[bool] | None
-    """If false, the job outlives a Clear, Mark failed, Mark success or timeout, a cleared task reattaches
-    to it, and the reaper leaves it alone."""
+    """If true, the job is stopped when its task is cleared, is marked failed or successful, or times out.
+    If false, the job keeps running, a cleared task reattaches to it, and the reaper leaves it alone."""
     stall_timeout: Given[float | timedelta] | None
-    """Stop a job whose script has printed nothing for this many seconds."""
+    """Stop the job if its script prints nothing for this many seconds. By default there is no such
+    limit."""
     capacity_timeout: Given[int | timedelta] | None
-    """How many seconds one try goes on asking for capacity or quota."""
+    """For how many seconds one attempt keeps asking again when the engine has no capacity or quota. By
+    default 6 hours."""
     skip_if_unchanged: Given[bool] | None
-    """Skip the task if code, parameters and the inputs' content are those of its last success."""
+    """If true, the task is skipped when its code, arguments and input data are the same as at its last
+    success."""
     warm_start: Given[bool] | None
-    """Give the script this task's last accepted model as its `model` channel, unpacked: the champion if a
-    gate follows the task, else the last success."""
+    """If true, the script finds an earlier run's model, unpacked, in the folder `SM_CHANNEL_MODEL`. That is
+    the champion if a gate follows this task, and otherwise the model of the task's last success."""
     metrics_namespace: Given[str] | None
-    """Publish the final metrics to CloudWatch under this namespace, on any back end."""
+    """The CloudWatch namespace to which the final metrics are published after a success, on any back end.
+    By default nothing is published."""
     metrics_labels: Given[Mapping[str, Any] | Sequence[Mapping[str, str]]] | None
-    """Up to 30 dimensions for those metrics: a dict, or AWS's list of pairs."""
+    """The CloudWatch dimensions of the metrics that `metrics_namespace` publishes: up to 30, as a dict or
+    as AWS's list of `Name` and `Value` pairs."""
     price_per_hour: Given[float | Mapping[str, float]] | None
-    """The on-demand price of one instance, or a dict of prices by instance type. By default AWS's price
-    list is asked; a local job has none."""
+    """The hourly on-demand price of one instance, or a dict of prices by instance type, for the cost
+    estimate and `max_cost`. By default it comes from AWS's price list, which has no price for a local or
+    cluster job."""
     max_cost: Given[float] | None
-    """The budget for one job's instances. It lowers `max_run` to the time that it buys."""
+    """The budget for one job's instances, in the currency of their price. `max_run` is lowered to the time
+    that it buys."""
 
 
 class DecoratorKeywords(_AnyJob, total=False):
@@ -169,82 +194,102 @@ class DecoratorKeywords(_AnyJob, total=False):
 
 class JobKeywords(_AnyJob, total=False):
     entry_point: Given[str] | None
-    """A script in `source_dir`, `"-m package.module"`, or another program; or `cluster://` and the path of
-    one that the nodes have. Required, unless `launcher` is `image`."""
+    """What to run: a script in `source_dir`, `"-m package.module"`, another program, or `cluster://`
+    followed by the path of a file that is already on the nodes. Required unless `launcher` is `"image"`."""
     launcher: Given[str] | None
-    """What starts it."""
+    """The launcher that starts `entry_point` on the nodes. The default, torchrun, runs it once for each
+    rank."""
     arguments: Given[Sequence[Any]] | None
-    """The script's arguments, one item each, unchanged."""
+    """The script's command-line arguments, one in each item. They arrive unchanged: no shell parses
+    them."""
     hyperparameters: Given[Mapping[str, Any]] | None
-    """Appended as `--key value`. A list or dict is one JSON argument; `None` is left out."""
+    """Values that are appended to the script's arguments as `--key value`. A list or dict is passed as one
+    JSON argument, and `None` is left out."""
     wait_for_completion: Given[bool] | None
-    """If false, submit the job and leave it running."""
+    """If false, the task succeeds as soon as it has submitted the job, and leaves the job running."""
 
 
 class _WithOptions(JobKeywords, total=False):
     verify: Given[bool | str] | None
-    """A CA bundle's path, or false. By default the connection's."""
+    """How to check AWS's TLS certificates: the path of a CA bundle, or false for no check. By default the
+    connection's setting."""
     botocore_config: Given[Mapping[str, Any]] | None
-    """Arguments of `botocore.config.Config`. Proxies belong in the connection."""
+    """Keyword arguments for `botocore.config.Config`, used for calls to AWS. Put proxies in the connection
+    instead."""
     framework_version: Given[str] | None
-    """Instead of `image_uri`: the PyTorch version of AWS's image, found through the SDK."""
+    """The PyTorch version of AWS's training image, such as `"2.7.1"`, to use instead of `image_uri`. The
+    SageMaker SDK looks the image up, so this needs the `sagemaker` extra."""
     py_version: Given[str] | None
-    """The Python of that image, such as `"py312"`."""
+    """The Python version of the image that `framework_version` chooses, such as `"py312"`."""
     user: Given[str] | None
-    """Becomes the tag `user`."""
+    """A name to put in the job's tag `user`."""
     keep_alive_period_in_seconds: Given[int | timedelta] | None
-    """Keep the instances in a warm pool, which bills, for this long after the job."""
+    """Seconds for which the instances stay in a warm pool after the job, so that the next job starts
+    sooner. AWS bills that time. By default there is no warm pool."""
     volume_size: Given[int | str] | None
-    """GB of disk on each node. `"auto"`: 1.25 times the copied inputs and downloads plus 10, at least
-    30."""
+    """The size of each node's disk, in GB. `"auto"` gives 1.25 times the size of the copied inputs and
+    downloads, plus 10 GB, and at least 30 GB."""
     volume_kms_key: Given[str] | None
-    """The key that encrypts that disk."""
+    """The KMS key that encrypts each node's disk."""
     input_mode: Given[str] | None
-    """For channels that name no mode of their own."""
+    """How SageMaker delivers the inputs: `"File"` copies them to the disk, while `"FastFile"` and `"Pipe"`
+    stream them. A channel's own `InputMode` wins."""
     output_kms_key: Given[str] | None
-    """The key that encrypts the output, and our uploads."""
+    """The KMS key that encrypts the job's model and output in S3, and the code and inputs that the task
+    uploads."""
     subnets: Given[Sequence[Any]] | None
-    """Needs `security_group_ids`."""
+    """The ids of the subnets to run the job in, inside your VPC. Give `security_group_ids` too."""
     security_group_ids: Given[Sequence[Any]] | None
-    """Needs `subnets`."""
+    """The ids of the job's security groups in your VPC. Give `subnets` too."""
     model_uri: Given[str] | None
-    """A model to start from, as one more channel."""
+    """The location of a model to start from. The script gets it as one more input, named by
+    `model_channel_name`."""
     model_channel_name: Given[str] | None
-    """The name of that channel."""
+    """The name of the input channel that holds `model_uri`."""
     encrypt_inter_container_traffic: Given[bool] | None
-    """Encrypt traffic between nodes."""
+    """If true, SageMaker encrypts the traffic between the job's nodes."""
     use_spot_instances: Given[bool] | None
-    """Use managed spot training."""
+    """If true, the job runs on spot instances, which cost less and may be interrupted."""
     max_wait: Given[int | timedelta] | None
-    """With spot: seconds of waiting and running together. By default twice `max_run`."""
+    """With spot instances, the limit in seconds on waiting for them and running, together. By default twice
+    `max_run`, and at most 28 days."""
     checkpoint_s3_uri: Given[str] | None
-    """Where checkpoints go. By default `<output_path>/<job>/checkpoints`."""
+    """The S3 prefix to which SageMaker copies the job's checkpoints. By default
+    `<output_path>/<job>/checkpoints`."""
     checkpoint_local_path: Given[str] | None
-    """Where the script finds them: `SM_TORCH_CHECKPOINT_DIR`."""
+    """The checkpoint folder on each node. The script finds its path in `SM_TORCH_CHECKPOINT_DIR`."""
     debugger_hook_config: Given[bool | Mapping[str, Any]] | None
-    """True, or the API's `DebugHookConfig`, turns the Debugger's hook on."""
+    """Give true, or a dict in the shape of the API's `DebugHookConfig`, to turn on SageMaker Debugger's
+    hook."""
     enable_sagemaker_metrics: Given[bool] | None
-    """Keep metrics as time series. By default on with `framework_version`."""
+    """If true, SageMaker keeps the job's metrics as time series. By default it is turned on if you give
+    `framework_version`."""
     enable_network_isolation: Given[bool] | None
-    """Cut the containers off. Requirements must then be wheels in the bundle."""
+    """If true, the job's containers cannot reach any outside network. Requirements must then be wheels that
+    are shipped with the code."""
     disable_profiler: Given[bool] | None
-    """False turns the Debugger's profiler on. By default SageMaker decides."""
+    """True turns SageMaker Debugger's profiler off, and false turns it on. By default SageMaker decides."""
     max_retry_attempts: Given[int] | None
-    """How often SageMaker itself retries after its internal errors."""
+    """How many times SageMaker itself retries the job after one of its own internal errors. This is
+    separate from Airflow's `retries`."""
     container_log_level: Given[int] | None
-    """The level of the runtime's own lines, and `SM_LOG_LEVEL`."""
+    """The logging level of the runtime's own lines on the nodes, as a number or a name such as `"DEBUG"`;
+    by default `INFO`. The script finds it in `SM_LOG_LEVEL`."""
     code_location: Given[str] | None
-    """Where code and local inputs are uploaded. By default `output_path`."""
+    """The S3 prefix to which the code and local inputs are uploaded. By default `output_path`."""
     training_repository_access_mode: Given[str] | None
-    """`"Vpc"` pulls the image from a private registry in your VPC."""
+    """Where the image is pulled from: `"Platform"` for ECR, or `"Vpc"` for a private registry in your
+    VPC."""
     training_repository_credentials_provider_arn: Given[str] | None
-    """The Lambda function that logs in to that registry."""
+    """The ARN of the Lambda function that gives SageMaker the login for your private registry. It needs
+    `training_repository_access_mode="Vpc"`."""
     disable_output_compression: Given[bool] | None
-    """Upload model and output as plain folders."""
+    """If true, SageMaker uploads the model and output as plain folders, instead of `.tar.gz` archives."""
     enable_infra_check: Given[bool] | None
-    """Check the hardware before the job starts."""
+    """If true, SageMaker checks the instances' hardware before it starts the job."""
     request_overrides: Given[Mapping[str, Any]] | None
-    """Merged into the `CreateTrainingJob` request last. Fields that we control are refused."""
+    """More fields for the `CreateTrainingJob` request, merged into it last. Fields that the provider
+    controls, such as the job's name, are refused."""
 
 
 class RecipeKeywords(_WithOptions, total=False):
@@ -254,12 +299,13 @@ class RecipeKeywords(_WithOptions, total=False):
 
 class SageMakerKeywords(_WithOptions, total=False):
     region_name: Given[str] | None
-    """By default the connection's."""
+    """The AWS region in which the job runs. By default the connection's region."""
     role: Given[str] | None
-    """The job's IAM role, by name or ARN. Required unless the defaults file has one."""
+    """The IAM role that the job runs as, by name or ARN. Required unless the SDK's defaults file names
+    one."""
     instance_type: Required[Given[Sequence[Any]]]
-    """A type, or a list to fall back through when capacity or quota is short. `"local"` runs the job on
-    this machine."""
+    """The instance type, such as `"ml.g5.12xlarge"`, or a list of types to try in order when there is no
+    capacity or quota. `"local"` runs the job on the Airflow worker."""
 
 
 class JobAttributes:
