@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class TorchModelGateOperator(GateOperatorBase):
-    """Registers a model, and makes it the champion if it meets `bounds` and is no worse than the last one.
+    """Registers a model, and promotes it if it meets `bounds` and is no worse than the current champion.
 
     :param candidate: The model to judge: the result of a training task or of `TorchBestTrialOperator`, or any
         dict with `model_uri` and `metrics`.

@@ -46,7 +46,8 @@ class TorchJobTrigger(BaseTrigger):
     :param find_cause: If true, the cause of a failure is read from the job's last lines, and put in the
         event.
     :param connection_settings: Further keywords are passed to the back end's hook, such as `verify`,
-        `botocore_config` and `aws_conn_id`. They are stored with the trigger, so they must hold no secret.
+        `botocore_config` and `aws_conn_id`. A cluster's job needs the last if its checkpoints are in S3.
+        They are stored with the trigger, so they must hold no secret.
     """
 
     def __init__(
