@@ -6,8 +6,7 @@ from pydantic import Field
 
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.job.declaration import option
-from airflow_sm_torch.job.fields import Word, either, matching
-from airflow_sm_torch.job.handle import REGION
+from airflow_sm_torch.job.fields import REGION, Word, either, matching
 
 
 class AwsSettings(EngineOptions):

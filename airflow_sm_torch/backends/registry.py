@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import pkgutil
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -13,7 +12,6 @@ from typing import Any
 from airflow_sm_torch.backends.options import AWS_SETTINGS, EngineOptions
 from airflow_sm_torch.backends.plugin import ENTRY_POINT_GROUP, BackendPlugin
 from airflow_sm_torch.job.errors import InvalidJobError, Problem, suggest
-from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.provider_info import DISTRIBUTION
 
@@ -83,51 +81,11 @@ def option_names() -> set[str]:
 
 def engines_that(can: Callable[[type[EngineOptions]], bool]) -> str:
     """In words, for a message that says where else a job could run."""
-    return _listed([plugin_of(backend).title for backend, model in options_models() if can(model)], "or")
+    return listed([plugin_of(backend).title for backend, model in options_models() if can(model)], "or")
 
 
-def place_syntax(backend: str) -> str:
-    return f"{backend}://{plugin_of(backend).place_syntax}"
-
-
-def _listed(words: list[str], conjunction: str) -> str:
+def listed(words: list[str], conjunction: str) -> str:
     return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def parse_place(text: str, argument: str = "place") -> Place:
-    """A place as a person gave it: of an installed back end, and in that back end's syntax."""
-    try:
-        place = Place.parse(text, argument)
-    except InvalidJobError:
-        forms = _listed([place_syntax(backend) for backend, _ in options_models()], "or")
-        raise InvalidJobError(Problem(argument, text, f"Write {forms}.")) from None
-    _check_syntax(place, argument, text, "Write {}.")
-    return place
-
-
-def parse_handle(job: object, argument: str = "job") -> Handle:
-    """As `parse_place`, for a handle or a training task's result."""
-    handle = Handle.parse(job, argument)
-    _check_syntax(
-        handle.place, argument, str(handle), "Give the task's job_handle XCom, which reads like {}/<name>."
-    )
-    return handle
-
-
-def _check_syntax(place: Place, argument: str, text: str, fix: str) -> None:
-    try:
-        pattern = plugin_of(place.backend).region_pattern
-    except InvalidJobError as error:
-        raise InvalidJobError(Problem(argument, text, error.problems[0].fix)) from None
-    if place.region and not (pattern and re.fullmatch(pattern, place.region)):
-        raise InvalidJobError(Problem(argument, text, fix.format(place_syntax(place.backend))))
-
-
-def hook_for(place: Place, settings: Mapping[str, Any]) -> Any:
-    """A place may come from an XCom, and its region goes into URLs. So no hook is made for a wrong one."""
-    hook = load_hook(place.backend)
-    _check_syntax(place, "place", str(place), "Write {}.")
-    return hook.at(place, **settings)
 
 
 def check_connection_settings(backend: str, names: Iterable[str]) -> None:

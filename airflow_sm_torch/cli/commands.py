@@ -11,12 +11,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from airflow_sm_torch.backends.registry import parse_handle
+from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.cli.progress import Progress
 from airflow_sm_torch.cli.tables import print_table
-from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
+from airflow_sm_torch.hooks.targets import mistyped_targets, target_places
 from airflow_sm_torch.job.errors import SmTorchError
 from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import JobStatus
@@ -58,8 +58,8 @@ class Commands:
         self._show(hook, handle, status)
 
     def list(self) -> None:
-        rows, troubles = [], [] if self._arguments.places else config.mistyped_targets()
-        for place, hook in [(place, hook_at(place)) for place in config.places(self._arguments.places)]:
+        rows, troubles = [], [] if self._arguments.places else mistyped_targets()
+        for place, hook in [(place, hook_at(place)) for place in target_places(self._arguments.places)]:
             try:
                 jobs = itertools.islice(hook.list_jobs(live_only=self._arguments.live), self._arguments.limit)
                 rows += [{"job_handle": str(hook.place.job(job.name)), **_standing(job)} for job in jobs]

@@ -9,11 +9,13 @@ from dataclasses import replace
 from typing import TextIO, cast
 
 from airflow_sm_torch.backends.findings import Checkup, Finding, ok, problem, warning
-from airflow_sm_torch.backends.registry import option_names, options_model, options_models, parse_place
+from airflow_sm_torch.backends.places import parse_place
+from airflow_sm_torch.backends.registry import option_names, options_model, options_models
 from airflow_sm_torch.cli.doctor import ASSUMED_INSTANCE_TYPE
 from airflow_sm_torch.cli.doctor_report import DoctorReport
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_at, hook_class
+from airflow_sm_torch.hooks.targets import mistyped_targets, target_places
 from airflow_sm_torch.job.errors import InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import JobSpec
@@ -72,9 +74,9 @@ def _deployment_id() -> Finding:
 
 
 def _reaper(place: Place) -> Finding:
-    if mistyped := config.mistyped_targets():
+    if mistyped := mistyped_targets():
         return problem(mistyped[0], "Correct [sm_torch] reaper_targets.")
-    if any(_covers(target, place) for target in config.places(None)):
+    if any(_covers(target, place) for target in target_places(None)):
         return ok(f"[sm_torch] reaper_targets covers {place}.")
     return warning(f"No orphan is looked for at {place}.", f"Add {place} to [sm_torch] reaper_targets.")
 

@@ -14,7 +14,8 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_sm_torch.backends.base import Backend, LogLine
 from airflow_sm_torch.backends.options import AWS_SETTINGS
-from airflow_sm_torch.backends.registry import check_connection_settings, hook_for, parse_handle
+from airflow_sm_torch.backends.places import hook_for, parse_handle
+from airflow_sm_torch.backends.registry import check_connection_settings
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.aws import AwsConnection
 from airflow_sm_torch.hooks.tasks import TaskKey, identity_of

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from airflow.sdk.configuration import conf
 from airflow.sdk.observability import stats
 
-from airflow_sm_torch.backends.registry import parse_place
-from airflow_sm_torch.job.errors import InvalidJobError, Problem, noting
-from airflow_sm_torch.job.handle import Place
+from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.provider_info import OPTIONS, SECTION
 
 
@@ -30,26 +27,6 @@ def number(option: str) -> float:
 def local_root() -> Path:
     root = text("local_root") or Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), SECTION)
     return Path(root).expanduser().absolute()
-
-
-def places(given: Sequence[str] | None) -> list[Place]:
-    """The given places, or else those of the reaper's that can be read. See `mistyped_targets`."""
-    return [parse_place(place) for place in given] if given else _targets()[0]
-
-
-def mistyped_targets() -> list[str]:
-    """A notice for each entry of `reaper_targets` that is no place."""
-    return _targets()[1]
-
-
-def _targets() -> tuple[list[Place], list[str]]:
-    setting = f"An entry of [{SECTION}] reaper_targets"
-    found: list[Place] = []
-    problems: list[Problem] = []
-    for entry in text("reaper_targets").replace(",", " ").split():
-        with noting(problems):
-            found.append(parse_place(entry, setting))
-    return found, list(map(str, problems))
 
 
 def base_url() -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_at
+from airflow_sm_torch.hooks.targets import mistyped_targets, target_places
 from airflow_sm_torch.job.errors import InvalidJobError, Problem, SmTorchError
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.rate_limit import RateLimit
@@ -25,8 +26,8 @@ def reap(
         )
         raise InvalidJobError(Problem.about("[sm_torch] deployment_id", fix))
     orphans: list[Orphan] = []
-    troubles = [] if targets else config.mistyped_targets()
-    for place in config.places(targets):
+    troubles = [] if targets else mistyped_targets()
+    for place in target_places(targets):
         try:
             hook = hook_at(place)
             rate_limit = RateLimit(

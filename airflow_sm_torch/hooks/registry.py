@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from airflow_sm_torch.backends.registry import hook_for, load_hook
+from airflow_sm_torch.backends.places import hook_for
+from airflow_sm_torch.backends.registry import load_hook
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.job.handle import Place
 

@@ -74,13 +74,14 @@ def option(
 
 
 def _field(default: Any, description: str, traits: Traits) -> Any:
-    field: Any = Field(default, description=description)
-    field.metadata.append(traits)
-    return field
+    # Pydantic's place for extras. In `Annotated`, each would slow the building of its model.
+    extra: Any = {"traits": traits}
+    return Field(default, description=description, json_schema_extra=extra)
 
 
 def traits_of(field: FieldInfo) -> Traits | None:
-    return next((each for each in field.metadata if isinstance(each, Traits)), None)
+    extra: Any = field.json_schema_extra
+    return extra.get("traits") if isinstance(extra, dict) else None
 
 
 def declared(model: type[BaseModel]) -> dict[str, Traits]:

@@ -26,6 +26,10 @@ LONGEST_TEXT_BYTES = 128 * 1024 - 1024
 DEEPEST_NESTING = 32
 # Engines keep counts and seconds in 32 bits. In seconds, this is 63 years.
 LARGEST_NUMBER = 2_000_000_000
+JOB_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+REGION = r"[a-z0-9]+(?:-[a-z0-9]+)+"
+# The start of the keys of this provider's own tags.
+TAG_PREFIX = "sm-torch:"
 S3_URI = r"s3://[A-Za-z0-9._-]{3,255}(/.*)?"
 CHANNEL_NAME = r"(?!\.+$)[A-Za-z0-9._-]{1,64}"
 # Printable ASCII that is not all blank.

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
+from airflow_sm_torch.job.fields import JOB_NAME
 
-JOB_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-REGION = r"[a-z0-9]+(?:-[a-z0-9]+)+"
 _PLACE = r"(?P<backend>[a-z][a-z0-9_+.-]*)://(?P<conn_id>[^/]*)(?:/(?P<region>[^/\s]+))?"
-# Not compiled here: every parse of a DAG imports this module.
 _HANDLE = rf"{_PLACE}/(?P<name>{JOB_NAME})"
 
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from urllib.parse import quote, unquote
 
-TAG_PREFIX = "sm-torch:"
+from airflow_sm_torch.job.fields import TAG_PREFIX
+
 KEY_TAG = TAG_PREFIX + "key"
 FINGERPRINT_TAG = TAG_PREFIX + "fingerprint"
 # The second half of a fingerprint: of the engine's options that change the work.

@@ -11,6 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from airflow_sm_torch.job.declaration import argument
 from airflow_sm_torch.job.fields import (
     CLOUDWATCH_NAME,
+    JOB_NAME,
+    TAG_PREFIX,
     Amount,
     AnySeconds,
     AnyWholeSeconds,
@@ -32,8 +34,6 @@ from airflow_sm_torch.job.fields import (
     matching,
     one_or_many,
 )
-from airflow_sm_torch.job.handle import JOB_NAME
-from airflow_sm_torch.job.owner import TAG_PREFIX
 
 DAY = 24 * 3600
 LOCAL_INSTANCE_TYPE = "local"

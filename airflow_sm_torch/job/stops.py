@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from airflow_sm_torch.job.owner import LONGEST_TAG_VALUE, STOPPED_TAG, TAG_PREFIX, as_tag_text, from_tag_text
+from airflow_sm_torch.job.fields import TAG_PREFIX
+from airflow_sm_torch.job.owner import LONGEST_TAG_VALUE, STOPPED_TAG, as_tag_text, from_tag_text
 from airflow_sm_torch.job.states import FailureClass
 
 STOP_TAG = TAG_PREFIX + "stop"

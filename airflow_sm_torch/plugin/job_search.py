@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from airflow_sm_torch.backends.registry import options_models, parse_handle, plugin_of
-from airflow_sm_torch.hooks import config, database
+from airflow_sm_torch.backends.places import parse_handle
+from airflow_sm_torch.backends.registry import options_models, plugin_of
+from airflow_sm_torch.hooks import database
 from airflow_sm_torch.hooks.database import TaskTraces
 from airflow_sm_torch.hooks.registry import hook_class
+from airflow_sm_torch.hooks.targets import target_places
 from airflow_sm_torch.job.errors import InvalidJobError, SmTorchError
-from airflow_sm_torch.job.handle import JOB_NAME, Handle, Place
+from airflow_sm_torch.job.fields import JOB_NAME
+from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.lifecycle.discovery import FoundJob, find
@@ -80,7 +83,7 @@ def _places(traces: TaskTraces, others: list[Handle]) -> list[Place]:
             conn_id = given.get("conn_id") or given.get(plugin_of(backend).conn_id_argument)
             conn_id = conn_id or hook_class(backend).default_conn_id
             places.insert(0, Place(backend, conn_id, given.get("region_name")))
-    return list(dict.fromkeys([*places, *config.places(None), Place(DEFAULT_BACKEND)]))
+    return list(dict.fromkeys([*places, *target_places(None), Place(DEFAULT_BACKEND)]))
 
 
 def _series(task: Owner, traces: TaskTraces, others: list[Handle]) -> Iterator[NameSeries]:

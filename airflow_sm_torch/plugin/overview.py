@@ -3,9 +3,9 @@
 from fastapi import APIRouter
 from fastapi.responses import Response
 
-from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.database import existing_dags
 from airflow_sm_torch.hooks.deployment import existing_deployment_id
+from airflow_sm_torch.hooks.targets import mistyped_targets, target_places
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.plugin import access, engines, rendering
 from airflow_sm_torch.plugin.access import Viewer
@@ -24,7 +24,7 @@ def _survey(place: Place, deployment: str) -> Survey:
 @router.get("/jobs")
 def show_jobs(viewer: Viewer) -> Response:
     deployment = existing_deployment_id() or ""
-    surveys = [_survey(place, deployment) for place in config.places(None)]
+    surveys = [_survey(place, deployment) for place in target_places(None)]
     for survey in surveys:
         survey.refresh()
     for survey in surveys:
@@ -40,7 +40,7 @@ def show_jobs(viewer: Viewer) -> Response:
         jobs=jobs,
         most_rows=_MOST_ROWS,
         sightings=sightings,
-        mistyped=config.mistyped_targets(),
+        mistyped=mistyped_targets(),
         with_details=viewer.runs_the_deployment(),
     )
 

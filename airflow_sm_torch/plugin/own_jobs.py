@@ -11,7 +11,8 @@ from pydantic import BeforeValidator
 from airflow_sm_torch.hooks.database import TaskTraces, task_traces
 from airflow_sm_torch.hooks.deployment import existing_deployment_id
 from airflow_sm_torch.job.errors import SmTorchError
-from airflow_sm_torch.job.handle import JOB_NAME, Handle
+from airflow_sm_torch.job.fields import JOB_NAME
+from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.names import NameSeries
 from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.lifecycle.discovery import FoundJob

@@ -6,10 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from airflow_sm_torch.backends.registry import parse_place
+from airflow_sm_torch.backends.places import parse_place
 from airflow_sm_torch.job.errors import InvalidJobError
-from airflow_sm_torch.job.fields import Arguments, Count, Word, either, matching
-from airflow_sm_torch.job.handle import JOB_NAME
+from airflow_sm_torch.job.fields import JOB_NAME, Arguments, Count, Word, either, matching
 from airflow_sm_torch.registry.rule import Direction, MetricName, Metrics, PromotionRule
 from airflow_sm_torch.registry.stores import (
     PLACES,

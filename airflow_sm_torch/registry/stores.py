@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from airflow_sm_torch.backends.registry import parse_handle
+from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.handle import Handle, Place
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow_sm_torch.job.errors import Problem
-from airflow_sm_torch.job.handle import JOB_NAME
+from airflow_sm_torch.job.fields import JOB_NAME
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
 from airflow_sm_torch.sensors.torch_job import TorchJobSensor
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from airflow_sm_torch.backends.registry import check_connection_settings, parse_handle
+from airflow_sm_torch.backends.places import parse_handle
+from airflow_sm_torch.backends.registry import check_connection_settings
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.registry import hook_class
 from airflow_sm_torch.hooks.tasks import task_state

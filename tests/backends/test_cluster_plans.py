@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from airflow_sm_torch import RayTorchHook, TorchJobOperator
-from airflow_sm_torch.backends.registry import parse_place
+from airflow_sm_torch.backends.places import parse_place
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.runtime.setup.cluster import expand_hosts

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from airflow_sm_torch import SlurmTorchHook, TorchJobTrigger
-from airflow_sm_torch.backends.registry import backend_names, parse_handle, parse_place
+from airflow_sm_torch.backends.places import parse_handle, parse_place
+from airflow_sm_torch.backends.registry import backend_names
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
@@ -33,7 +34,8 @@ class Hook(TorchJobHook):
 ASKING = """
 import json
 from airflow_sm_torch import TorchJobOperator, TorchJobTrigger
-from airflow_sm_torch.backends.registry import options_model, parse_handle
+from airflow_sm_torch.backends.registry import options_model
+from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.hooks.registry import hook_at
 
 def refusal(call, *arguments, **keywords):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from airflow_sm_torch.backends.registry import parse_handle
+from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.handle import Handle, Place
 from airflow_sm_torch.job.names import NameSeries

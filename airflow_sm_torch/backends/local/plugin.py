@@ -1,7 +1,7 @@
 """What the entry point `local` leads to."""
 
 from airflow_sm_torch.backends.plugin import BackendPlugin
-from airflow_sm_torch.job.handle import REGION
+from airflow_sm_torch.job.fields import REGION
 
 PLUGIN = BackendPlugin(
     title="the local back end",

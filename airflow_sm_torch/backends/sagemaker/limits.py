@@ -12,7 +12,7 @@ import botocore.session
 
 from airflow_sm_torch.backends.sagemaker.overrides import touches
 from airflow_sm_torch.job.errors import Problem, suggest
-from airflow_sm_torch.job.owner import TAG_PREFIX
+from airflow_sm_torch.job.fields import TAG_PREFIX
 from airflow_sm_torch.job.secrets import Secrets
 
 Path = tuple[str | int, ...]

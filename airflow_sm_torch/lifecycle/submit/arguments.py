@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow_sm_torch.backends.capabilities import unsupported
 from airflow_sm_torch.backends.options import EngineOptions
@@ -19,8 +18,7 @@ if TYPE_CHECKING:
     from airflow_sm_torch.job.secrets import IsSensitive, Secrets
 
 
-@dataclass(frozen=True)
-class CheckedArguments:
+class CheckedArguments(NamedTuple):
     """`spec` and `options` lack the values that `problems` name, and are None if they cannot do without."""
 
     backend: str

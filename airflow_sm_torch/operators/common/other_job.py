@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.backends.aws_settings import AwsSettings
-from airflow_sm_torch.backends.registry import parse_handle
+from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import InvalidJobError, JobNotFoundError

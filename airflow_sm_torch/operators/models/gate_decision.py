@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from airflow_sm_torch.backends.registry import parse_handle
+from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.hooks.config import is_sensitive
 from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.hooks.registry import hook_at
