@@ -9,7 +9,8 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_sm_torch import SageMakerTorchHook
 from airflow_sm_torch.testing.waiting import until
 from tests.backends.sagemaker_tasks import SageMakerTasks
-from tests.docs.manual import CONNECTION, CONNECTION_POLICY, assert_shown, example
+from tests.cli.test_command_line import sm_torch
+from tests.docs.manual import CONNECTION, CONNECTION_POLICY, assert_shown, blocks, example
 from tests.support.sagemaker_double import Script
 
 # The S3 operations that IAM knows by another name.
@@ -64,3 +65,13 @@ def test_the_connections_policy_allows_what_is_called_and_no_more(double, tmp_pa
     policy = json.loads(CONNECTION_POLICY)
     allowed = {action.partition(":")[2] for item in policy["Statement"] for action in item["Action"]}
     assert allowed == {ACTION_OF.get(call, call) for call in double.calls} | ACTIONS_WITH_NO_CALL
+
+
+@pytest.mark.slow
+def test_the_doctor_finds_the_problem_that_the_guide_shows(account):
+    trust = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [trust]})
+    account.client("iam").update_assume_role_policy(RoleName="Training", PolicyDocument=policy)
+    [command] = [block for block in blocks("guides/aws-setup.md", "sh") if block.startswith("sm-torch")]
+
+    assert_shown("aws-setup", sm_torch(*command.split()[1:], code=1).stdout)

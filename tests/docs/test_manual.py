@@ -137,10 +137,11 @@ def test_the_readme_shows_the_dag_that_the_demo_runs():
     assert text_of("dags/local_training.py").replace(", doc_md=__doc__", "").endswith(shown)
 
 
-def test_the_public_recipe_example_builds():
+@pytest.mark.parametrize(("guide", "task"), [("recipes", "train"), ("kubernetes", "launch")])
+def test_a_task_that_a_guide_writes_out_builds(guide, task):
     names = {}
-    exec(blocks("guides/recipes.md", "python")[0], names)
-    assert isinstance(names["train"], TorchJobOperator)
+    exec(blocks(f"guides/{guide}.md", "python")[0], names)
+    assert isinstance(names[task], TorchJobOperator)
 
 
 @pytest.mark.parametrize(
