@@ -7,14 +7,14 @@ from airflow_sm_torch.testing.scripts import TRAINER
 from tests.backends.engines import EXAMPLE
 
 # The marker is ours, so the suite cannot carry it.
-for test in (
+for method in (
     BackendContract.test_four_ranks_train_one_model_and_each_line_appears_once,
     BackendContract.test_an_outage_is_no_failure_and_a_job_is_found_without_its_record,
     BackendContract.test_a_program_runs_once_per_rank_after_each_node_has_installed_the_requirements,
     BackendContract.test_one_failing_rank_fails_the_job_stops_the_others_and_keeps_its_own_report,
     BackendContract.test_the_cause_is_the_rank_that_failed_first,
 ):
-    pytest.mark.slow(test)
+    pytest.mark.slow(method)
 
 
 class TestBuiltIn(BackendContract):
