@@ -105,7 +105,7 @@ class Commands:
         facts["metrics"] = ", ".join(f"{name}={value}" for name, value in status.metrics.items())
         for key, value in facts.items():
             if value not in (None, ""):
-                print(f"{key + ':':<17} {value}", file=self._output)
+                print(f"{key + ':':<19} {value}", file=self._output)
 
     def _table(self, rows: Sequence[dict[str, Any]], columns: tuple[str, ...], empty: str) -> None:
         if self._arguments.json or not rows:

@@ -58,7 +58,7 @@ def test_a_script_that_another_launcher_would_leave_behind_is_refused(sagemaker,
         ({"files": {"a": "", "a/b": ""}}, r"files\['a/b'\]: Correct it"),
         ({"files": {RECIPE: ""}, "inputs": {"recipe": "s3://data/r"}}, "files fills that channel"),
         ({"downloads": [{"input": "lost", "path": "/a"}]}, "inputs has no such channel"),
-        ({"server": {"command": ["serve"], "ports": [80]}}, "Only Kubernetes and local jobs have one"),
+        ({"server": {"command": ["serve"], "ports": [80]}}, "Choose Kubernetes or the local back end"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_upload(sagemaker, changes, message):

@@ -13,7 +13,7 @@ from airflow_sm_torch.job.errors import JobFailedError
 from airflow_sm_torch.job.states import FailureClass, JobState
 from airflow_sm_torch.job.stops import STOP_TAG
 from airflow_sm_torch.lifecycle.report import Report
-from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Watch
+from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Pause, Resubmit, Watch
 from tests.lifecycle.engine import Engine
 from tests.lifecycle.processes import WANTS_ITS_JOB, ReaperRun, TimedOutError, TriggerKill, Worker
 
@@ -128,7 +128,7 @@ class OneTask(RuleBasedStateMachine):
         if self.state in (None, "up_for_retry"):
             self.try_number, self.job_handle = self.try_number + 1, None
             self._stay(lambda attempt: attempt.advance())
-        elif isinstance(self.awaited, Pause):
+        elif isinstance(self.awaited, Pause | Resubmit):
             self._stay(lambda attempt: attempt.advance())
         elif self.awaited and (report := self._report("released")).job.released:
             watching = isinstance(self.awaited, Watch)
