@@ -36,9 +36,9 @@ and Airflow's `literal()` keeps a value from being rendered.
 An unknown argument or an impossible literal fails when the DAG is parsed, unless the task is mapped.
 Other mistakes are reported together, before any upload, and the task fails with no retry.
 
-Editors complete these arguments, and mypy reports one that is misspelt or of the wrong type. For
-`@task.torch`, import `task` from `airflow_sm_torch`: it is Airflow's own `task`, with `torch` added to its
-type."""
+Editors complete these arguments, and mypy reports a misspelt name or a value of the wrong type. It accepts
+any string, since that may be a template. For `@task.torch`, import `task` from `airflow_sm_torch`: it is
+Airflow's own `task`, with `torch` added to its type."""
 SETTINGS_HEAD = "# Settings\n\n<!-- Written by `make generate`. Edit provider_info.py instead. -->"
 AIRFLOWS_SETTINGS = """\
 ## Airflow's own settings

@@ -315,7 +315,8 @@ class JobSpec(Arguments):
         {},
         "The job's data, as a dict from a channel's name to an S3 URI, a local path, `cluster:///path`, an "
         "Airflow asset, or a dict in the shape of AWS's `Channel`. The script finds each in the folder "
-        "`SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`.",
+        "`SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`. A relative "
+        "path starts beside the DAG file.",
         changes="work",
         needs_runtime=False,
         secrets_in="values",

@@ -116,7 +116,8 @@ class _AnyJob(_Airflow, total=False):
     inputs: Given[Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | Asset] | None
     """The job's data, as a dict from a channel's name to an S3 URI, a local path, `cluster:///path`, an
     Airflow asset, or a dict in the shape of AWS's `Channel`. The script finds each in the folder
-    `SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`."""
+    `SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`. A relative path
+    starts beside the DAG file."""
     environment: Given[Mapping[str, Any]] | None
     """Environment variables for the script, as a dict."""
     secrets: Given[Mapping[str, Any]] | None
