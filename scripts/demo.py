@@ -88,6 +88,8 @@ def main() -> int:
 
     log = Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), "demo.log").expanduser()
     log.parent.mkdir(parents=True, exist_ok=True)
+    # The job's progress is logged at this level.
+    os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "INFO"
     say = divert_output(log)
     say(f"Running dags/{file.name} through Airflow, whose own log is in {log}\n")
     try:

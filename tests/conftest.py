@@ -54,6 +54,13 @@ def _no_secrets_of_other_tests():
         masker.reset_secrets_masker()
 
 
+@pytest.fixture(autouse=True)
+def _no_log_level_of_other_tests():
+    """The command line sets one for its process, and the programs of later tests would inherit it."""
+    yield
+    os.environ.pop("AIRFLOW__LOGGING__LOGGING_LEVEL", None)
+
+
 @pytest.fixture
 def double(tmp_path_factory, monkeypatch):
     """The SageMaker double, which the connection aws_default reaches."""

@@ -29,7 +29,9 @@ def test_an_installed_copy_runs_the_local_example(tmp_path, requirement_for):
     shutil.rmtree(project)
     shutil.copytree(REPOSITORY / "dags", home / "dags")
     shutil.copytree(REPOSITORY / "scripts", home / "scripts")
-    outside = {"cwd": home, "env": {**os.environ, "AIRFLOW_HOME": str(home)}}
+    # A quieter level of the user's must not hide the job's progress.
+    settings = {"AIRFLOW_HOME": str(home), "AIRFLOW__LOGGING__LOGGING_LEVEL": "WARNING"}
+    outside = {"cwd": home, "env": {**os.environ, **settings}}
 
     package = Path(run(python, "-c", "import airflow_sm_torch as p; print(p.__path__[0])", **outside).strip())
     assert package.parent == site
