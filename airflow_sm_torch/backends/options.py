@@ -5,13 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from airflow_sm_torch.job.declaration import names_where
+from airflow_sm_torch.job.declaration import names_where, option
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import Arguments
 from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE, JobSpec
 
 # Every hook takes these, since any job may have inputs in S3 or publish to CloudWatch.
 AWS_SETTINGS = frozenset(("aws_conn_id", "region_name", "verify", "botocore_config"))
+
+
+def stop_grace_option() -> Any:
+    """For the engines that leave this time to the task."""
+    return option(
+        120,
+        "Seconds between SIGTERM and SIGKILL when the job is stopped: the script's time to save a "
+        "checkpoint.",
+        changes="nothing",
+        accepts="int | timedelta",
+    )
 
 
 class EngineOptions(Arguments):

@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_sm_torch.backends.registry import listed, load_hook, options_models, plugin_of
+from airflow_sm_torch.backends.registry import load_hook, options_models, plugin_of
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.job.handle import Handle, Place
+from airflow_sm_torch.job.wording import alternatives
 
 
 def place_syntax(backend: str) -> str:
@@ -20,7 +21,7 @@ def parse_place(text: str, argument: str = "place") -> Place:
     try:
         place = Place.parse(text, argument)
     except InvalidJobError:
-        forms = listed([place_syntax(backend) for backend, _ in options_models()], "or")
+        forms = alternatives([place_syntax(backend) for backend, _ in options_models()])
         raise InvalidJobError(Problem(argument, text, f"Write {forms}.")) from None
     _check_syntax(place, argument, text, "Write {}.")
     return place

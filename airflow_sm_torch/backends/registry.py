@@ -13,6 +13,7 @@ from airflow_sm_torch.backends.options import AWS_SETTINGS, EngineOptions
 from airflow_sm_torch.backends.plugin import ENTRY_POINT_GROUP, BackendPlugin
 from airflow_sm_torch.job.errors import InvalidJobError, Problem, suggest
 from airflow_sm_torch.job.validation import unknown_argument
+from airflow_sm_torch.job.wording import alternatives
 from airflow_sm_torch.provider_info import DISTRIBUTION
 
 
@@ -81,11 +82,7 @@ def option_names() -> set[str]:
 
 def engines_that(can: Callable[[type[EngineOptions]], bool]) -> str:
     """In words, for a message that says where else a job could run."""
-    return listed([plugin_of(backend).title for backend, model in options_models() if can(model)], "or")
-
-
-def listed(words: list[str], conjunction: str) -> str:
-    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return alternatives([plugin_of(backend).title for backend, model in options_models() if can(model)])
 
 
 def check_connection_settings(backend: str, names: Iterable[str]) -> None:

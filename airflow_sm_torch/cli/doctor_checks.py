@@ -54,10 +54,11 @@ def _as_task(place: Place, arguments: argparse.Namespace) -> CheckedArguments:
     if "instance_type" in fields and fields["instance_type"].is_required():
         options.setdefault("instance_type", ASSUMED_INSTANCE_TYPE)
     task = check_arguments(place.backend, common, options, config.is_sensitive, not_yet_known={"entry_point"})
+    of_other_engines = option_names() - fields.keys()
     misplaced = [
         Problem.about(f"--{name.replace('_', '-')}", f"A job at {place} has no use for it. Leave it out.")
         for name in given
-        if name in option_names() and name not in fields
+        if name in of_other_engines
     ]
     if task.problems or misplaced:
         raise InvalidJobError(*task.problems, *misplaced)

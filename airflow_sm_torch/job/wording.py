@@ -1,4 +1,4 @@
-"""Times and amounts as the task log writes them."""
+"""Times, amounts and lists as the task log writes them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,11 @@ def duration(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     parts = ((hours, "h"), (minutes, "min"), (0 if hours else whole_seconds, "s"))
     return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
+
+
+def alternatives(words: list[str]) -> str:
+    """As in "a, b or c"."""
+    return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def moment(epoch_seconds: float) -> str:

@@ -12,7 +12,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, LocalTorchHook, TorchJobOperator
-from airflow_sm_torch.job.errors import JobFailedError
+from airflow_sm_torch.testing.engine import failure_of
 from airflow_sm_torch.testing.tasks import Task
 from airflow_sm_torch.testing.waiting import until
 
@@ -51,12 +51,6 @@ def script(tmp_path):
 
 def lines_of(task):
     return [line.text for line in LocalTorchHook().logs(task.xcoms["job_handle"])]
-
-
-def failure_of(task):
-    with pytest.raises(JobFailedError) as caught:
-        task.run()
-    return caught.value
 
 
 def test_the_example_trains_with_nccl_on_one_rank_for_each_gpu(gpus):

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions, Gibibytes, Location
+from airflow_sm_torch.backends.options import stop_grace_option
 from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import (
@@ -110,13 +111,7 @@ class KubernetesOptions(ClusterOptions):
         "on a volume. By default `output_path`.",
         changes="nothing",
     )
-    stop_grace: WholeSeconds = option(
-        120,
-        "Seconds between SIGTERM and SIGKILL when the job is stopped: the script's time to save a "
-        "checkpoint.",
-        changes="nothing",
-        accepts="int | timedelta",
-    )
+    stop_grace: WholeSeconds = stop_grace_option()
     pull_timeout: WholeSeconds = option(
         300,
         "Seconds after which the job is stopped if its pods [cannot "

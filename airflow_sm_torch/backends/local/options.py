@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from airflow_sm_torch.backends.options import EngineOptions
+from airflow_sm_torch.backends.options import EngineOptions, stop_grace_option
 from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import WholeSeconds, Word
@@ -32,13 +32,7 @@ class LocalOptions(EngineOptions):
         "The folder for the job's checkpoints. By default `checkpoints`, beside the job's model.",
         changes="nothing",
     )
-    stop_grace: WholeSeconds = option(
-        120,
-        "Seconds between SIGTERM and SIGKILL when the job is stopped: the script's time to save a "
-        "checkpoint.",
-        changes="nothing",
-        accepts="int | timedelta",
-    )
+    stop_grace: WholeSeconds = stop_grace_option()
 
     def conflicts(self, spec: JobSpec) -> Iterator[Problem]:
         if self.container_engine and not spec.image_uri:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from airflow_sm_torch.backends.cluster.options import AbsolutePath, ClusterOptions
+from airflow_sm_torch.backends.options import stop_grace_option
 from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import Positive, WholeSeconds, Word, matching
@@ -39,13 +40,7 @@ class RayOptions(ClusterOptions):
         "Ray's custom resources that each node needs, as a dict from a resource's name to its amount.",
         changes="nothing",
     )
-    stop_grace: WholeSeconds = option(
-        120,
-        "Seconds between SIGTERM and SIGKILL when the job is stopped: the script's time to save a "
-        "checkpoint.",
-        changes="nothing",
-        accepts="int | timedelta",
-    )
+    stop_grace: WholeSeconds = stop_grace_option()
     scratch_dir: AbsolutePath | None = option(
         None,
         "The folder in which each node unpacks the code and installs the requirements. By default the "
