@@ -26,6 +26,18 @@ train.spirals = spirals
 print("world of", os.environ["WORLD_SIZE"], os.environ["SM_HOST_COUNT"])
 train.main()
 """
+# Ray puts the job's code on the driver's path too. This holds a stop back for the worst moment.
+STOP_DURING_A_CALL = """
+import os, signal, sys
+if "sm_torch_launch" in sys.orig_argv:
+    from ray.actor import ActorMethod
+    def remote(self, *arguments, call=ActorMethod.remote):
+        if os.path.exists({ready!r}):
+            os.unlink({ready!r})
+            signal.raise_signal(signal.SIGTERM)
+        return call(self, *arguments)
+    ActorMethod.remote = remote
+"""
 
 
 def test_an_elastic_job_loses_a_node_and_finishes(ray_engine):
@@ -71,6 +83,20 @@ def test_a_driver_that_is_killed_takes_its_nodes_with_it(ray_engine):
         task.finish(deferral)
     assert caught.value.failure_class is FailureClass.INFRASTRUCTURE
     until(lambda: not ray_engine.processes(), "the job's processes to end")
+
+
+def test_a_stop_that_reaches_the_driver_while_it_calls_a_node_reaches_the_script(ray_engine):
+    ready = str(ray_engine.folder / "ready")
+    files = {
+        "sitecustomize.py": STOP_DURING_A_CALL.format(ready=ready),
+        "fit.sh": f"trap 'echo saved; exit' TERM; touch {ready}; while :; do sleep 0.2; done",
+    }
+    task = ray_engine.task(files, entry_point="fit.sh", options={"stop_grace": 20})
+    task.start()
+
+    until(lambda: ray_engine.hook.describe(task.xcoms["job_name"]).released, every=0.5)
+
+    assert {"Told to stop.", "saved"} <= set(ray_engine.lines(task))
 
 
 def test_no_node_starts_before_the_whole_gang_fits_and_an_address_will_do(ray_engine, monkeypatch):

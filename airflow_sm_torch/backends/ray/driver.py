@@ -227,8 +227,9 @@ class Gang:
         lines, code = answer or ([], None)
         member.log.write(lines)
         if code is None:
-            member.call = member.actor.read.remote(self._signal if self._signal != member.signalled else 0)
-            member.signalled = self._signal
+            due = self._signal  # Read once: SIGTERM's handler can change it during the call.
+            member.call = member.actor.read.remote(due if due != member.signalled else 0)
+            member.signalled = due
             return
         self._remove(member)
         if code:
