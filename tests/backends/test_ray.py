@@ -1,6 +1,7 @@
 """What is particular to Ray, on a real one."""
 
 import json
+import time
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 from airflow_sm_torch import FailureClass, JobState, RayTorchHook
-from airflow_sm_torch.job.errors import JobFailedError
+from airflow_sm_torch.job.errors import JobFailedError, JobNotFoundError
 from airflow_sm_torch.testing.scripts import SLEEPER
 from airflow_sm_torch.testing.waiting import until
 from tests.backends.engines import EXAMPLE, on_clusters
@@ -97,6 +98,38 @@ def test_a_stop_that_reaches_the_driver_while_it_calls_a_node_reaches_the_script
     until(lambda: ray_engine.hook.describe(task.xcoms["job_name"]).released, every=0.5)
 
     assert {"Told to stop.", "saved"} <= set(ray_engine.lines(task))
+
+
+def delete_so_that_it_comes_back(ray, name):
+    """Ray lists a job again, as failed, if it is deleted in the second or two after its end."""
+    url = f"{ray.url}/api/jobs/"
+
+    def has_come_back():
+        # Ray refuses while the job is live.
+        until(lambda: httpx.delete(url + name, timeout=60).is_success, "the job's end", every=0.05)
+        for _ in range(50):
+            if httpx.get(url + name, timeout=60).is_success:
+                return True
+            time.sleep(0.1)
+        httpx.post(url, json={"submission_id": name, "entrypoint": "true"}, timeout=60).raise_for_status()
+        return False
+
+    until(has_come_back, "Ray to list the deleted job again")
+
+
+def test_a_job_that_is_deleted_as_it_ends_is_gone_and_its_name_is_free(ray_engine):
+    task = ray_engine.task({"fit.sh": "true"}, entry_point="fit.sh", launcher="plain", retries=1)
+    task.start()
+    name, backend = task.xcoms["job_name"], ray_engine.hook.connect()
+
+    delete_so_that_it_comes_back(ray_engine.cluster, name)
+
+    with pytest.raises(JobNotFoundError):
+        backend.describe(name)
+    assert name not in [job.name for job in ray_engine.jobs()]
+    assert not backend.poll([name], None, lambda: None).statuses
+    assert task.retry().start().trigger.handle.endswith(name)
+    assert backend.describe(name).tags
 
 
 def test_no_node_starts_before_the_whole_gang_fits_and_an_address_will_do(ray_engine, monkeypatch):

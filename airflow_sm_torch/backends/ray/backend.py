@@ -29,6 +29,8 @@ DEFAULT_OUTPUT_PATH = "/var/tmp/sm-torch"
 _TAG_JOB = "{name}.tag-{number}"
 # Ray kills the driver this long after its nodes' grace has ended.
 _DRIVER_GRACE_SECONDS = 20
+# Ray lists a job again, as failed and with this for all it knows, if it is deleted just after its end.
+_ENTRYPOINT_OF_DELETED = "Entrypoint not found."
 
 
 class RayBackend(ClusterBackend[RayOptions]):
@@ -109,7 +111,17 @@ class RayBackend(ClusterBackend[RayOptions]):
         return done
 
     def submit(self, plan: Plan) -> None:
-        self._dashboard.submit_job(**{key: value for key, value in plan.request.items() if key != "gang"})
+        self._submit(**{key: value for key, value in plan.request.items() if key != "gang"})
+
+    def _submit(self, submission_id: str, **request: Any) -> None:
+        try:
+            self._dashboard.submit_job(submission_id=submission_id, **request)
+        except NameTakenError:
+            with suppress(JobNotFoundError):
+                if not _was_deleted(self._dashboard.get_job_info(submission_id)):
+                    raise
+                self._dashboard.delete_job(submission_id)
+            self._dashboard.submit_job(submission_id=submission_id, **request)
 
     def describe(self, name: str) -> JobStatus:
         details = self._details(name)
@@ -117,7 +129,8 @@ class RayBackend(ClusterBackend[RayOptions]):
 
     def _details(self, name: str) -> Any:
         details = self._dashboard.get_job_info(name)
-        if details.submission_id != name:  # It has matched the id of some driver.
+        # Ray also matches a name with the ids of drivers.
+        if details.submission_id != name or _was_deleted(details):
             raise JobNotFoundError(f"There is no job {name}.")
         return details
 
@@ -149,7 +162,7 @@ class RayBackend(ClusterBackend[RayOptions]):
         for number in itertools.count(1):
             with suppress(NameTakenError):
                 name = _TAG_JOB.format(name=status.name, number=number)
-                self._dashboard.submit_job(submission_id=name, entrypoint="true", metadata={key: value})
+                self._submit(name, entrypoint="true", metadata={key: value})
                 return
 
     def names_of(self, key: str, stem: str) -> Collection[str]:
@@ -175,7 +188,7 @@ class RayBackend(ClusterBackend[RayOptions]):
         return (status for status in statuses if not (live_only and status.released))
 
     def _jobs(self) -> list[Any]:
-        jobs = self._dashboard.list_jobs()
+        jobs = (details for details in self._dashboard.list_jobs() if not _was_deleted(details))
         return [details for details in jobs if details.submission_id and ".tag-" not in details.submission_id]
 
     def log_streams(self, name: str) -> list[LogStream]:
@@ -199,6 +212,10 @@ def _resources(options: RayOptions) -> dict[str, float]:
         **options.resources,
     }
     return {name: amount for name, amount in wanted.items() if amount}
+
+
+def _was_deleted(details: Any) -> bool:
+    return bool(details.entrypoint == _ENTRYPOINT_OF_DELETED)
 
 
 def _card(details: Any) -> JobCard:
