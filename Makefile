@@ -40,11 +40,12 @@ install: .venv/installed
 	touch $@
 
 # Keeps the pins that still fit; UPGRADE=--upgrade renews them all. From Python 3.12 on, Airflow needs an
-# importlib-metadata that the SageMaker SDK refuses, and so that limit is overridden.
+# importlib-metadata that the SageMaker SDK refuses, and so that limit is overridden. torch is left to pip.
 lock: | .venv/bin/uv
-	printf '%s\n' "importlib-metadata<7; python_version < '3.12'" "importlib-metadata>=7; python_version >= '3.12'" | \
+	printf '%s\n' "importlib-metadata<7; python_version < '3.12'" "importlib-metadata>=7; python_version >= '3.12'" \
+		"torch; sys_platform == 'none'" | \
 		"$(BIN)/uv" pip compile --quiet --universal --python-version 3.11 --all-extras --overrides - $(UPGRADE) \
-		--annotation-style line --custom-compile-command "make lock" --output-file $(LOCK) pyproject.toml
+		--no-emit-package torch --annotation-style line --custom-compile-command "make lock" --output-file $(LOCK) pyproject.toml
 
 # The newest Airflow core, which may be out before the apache-airflow package that names it.
 .venv-newest/installed: .venv/installed
@@ -125,7 +126,14 @@ dist: | .venv/bin/uv
 	"$(BIN)/uv" build --quiet --wheel --clear --python .venv --build-constraints $(LOCK)
 	@ls dist/*.whl
 
-benchmarks: install
-	for name in imports staging startup output fleet; do "$(BIN)/python" -m benchmarks.$$name || exit 1; done
+# For the benchmark of installs: an image that has only torch, and the wheels that its index serves.
+.tools/install-benchmark/made: | .venv/bin/uv
+	$(PYTHON) -m venv --clear $(@D)/image
+	$(@D)/image/bin/pip install --quiet "$(TORCH)" numpy
+	$(@D)/image/bin/pip download --quiet --dest $(@D)/wheels "$(TORCH)" transformers datasets peft accelerate uv
+	touch $@
+
+benchmarks: install .tools/install-benchmark/made
+	for name in imports staging startup install output fleet; do "$(BIN)/python" -m benchmarks.$$name || exit 1; done
 	$(if $(RECIPES),"$(BIN)/python" -m benchmarks.planning "$(RECIPES)")
 	scripts/isolated.sh "$(BIN)/python" -m benchmarks.clusters

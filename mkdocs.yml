@@ -55,12 +55,17 @@ nav:
           - guides/composer.md
           - guides/astronomer.md
       - Train:
+          - guides/frameworks.md
+          - guides/projects.md
           - guides/chain-jobs.md
           - guides/checkpoints.md
           - guides/spot.md
           - guides/retrain.md
+          - guides/serve.md
           - guides/sweep.md
           - guides/metrics.md
+          - guides/mlflow.md
+          - guides/trackers.md
           - guides/pages.md
           - guides/functions.md
           - guides/secrets.md
@@ -72,6 +77,7 @@ nav:
           - guides/kubernetes.md
           - guides/write-a-back-end.md
       - Bring an existing job:
+          - guides/estimators.md
           - guides/migrate.md
           - guides/recipes.md
           - guides/descriptors.md
@@ -89,6 +95,7 @@ nav:
       - Jobs:
           - reference/node.md
           - reference/bundle.md
+          - reference/requirements.md
           - reference/images.md
           - reference/secrets.md
           - reference/metrics.md

@@ -81,6 +81,11 @@ OPTIONS = {
         "The least number of seconds for which a task stays deferred. Airflow fails a task that resumes "
         "before its executor has reported the worker's exit, so raise this if that report is slow.",
     ),
+    "tracker_timeout": (
+        "float",
+        "10",
+        "The most seconds for which a task waits for MLflow, at its job's submit and again at its end.",
+    ),
     "capacity_backoff": (
         "float",
         "60",
@@ -125,7 +130,10 @@ def get_provider_info() -> dict[str, Any]:
         "hooks": modules("hooks.local", "hooks.sagemaker", "hooks.slurm", "hooks.ray", "hooks.kubernetes"),
         "triggers": modules("triggers.torch_job", "triggers.pause"),
         "task-decorators": [{"name": "torch", "class-name": "airflow_sm_torch.decorators.torch_task"}],
-        "extra-links": [f"airflow_sm_torch.links.{name}" for name in ("ConsoleLink", "LogsLink", "StopLink")],
+        "extra-links": [
+            f"airflow_sm_torch.links.{name}"
+            for name in ("ConsoleLink", "LogsLink", "StopLink", "TrackerLink")
+        ],
         "plugins": [{"name": SECTION, "plugin-class": "airflow_sm_torch.plugin.SmTorchPlugin"}],
         "config": {SECTION: {"description": "Distributed PyTorch jobs.", "options": options}},
     }

@@ -23,16 +23,16 @@ TARGET_RATIO = 1.25
 FIRST_LINE = "first line"
 
 
-def bare_command(root: Path, processes: int) -> list[str]:
+def bare_command(root: Path, processes: int, python: str = sys.executable) -> list[str]:
     return [
-        *(sys.executable, "-m", "torch.distributed.run"),
+        *(python, "-m", "torch.distributed.run"),
         *("--nnodes=1", f"--nproc_per_node={processes}"),
         *("--master_addr=127.0.0.1", f"--master_port={free_ports(1)[0]}"),
         str(root / "train.py"),
     ]
 
 
-def runtime_command(root: Path, processes: int) -> list[str]:
+def runtime_command(root: Path, processes: int, python: str = sys.executable, **more: object) -> list[str]:
     config = root / "input" / "config"
     config.mkdir(parents=True)
     (config / "resourceconfig.json").write_text(json.dumps({"current_host": "algo-1", "hosts": ["algo-1"]}))
@@ -48,10 +48,11 @@ def runtime_command(root: Path, processes: int) -> list[str]:
         "processes_per_instance": processes,
         "master_address": "127.0.0.1",
         "master_port": free_ports(1)[0],
+        **more,
     }
     (root / "job.json").write_text(json.dumps(job))
     (root / "runtime.pyz").write_bytes(build_zipapp())
-    return [sys.executable, str(root / "runtime.pyz"), str(root / "job.json")]
+    return [python, str(root / "runtime.pyz"), str(root / "job.json")]
 
 
 def seconds_to_first_line(with_runtime: bool, processes: int) -> float:

@@ -39,6 +39,7 @@ with DAG("migration", doc_md=__doc__) as dag:
         entry_point="train.py",
         source_dir=CODE,  # Or a folder beside this file.
         hyperparameters={"epochs": 5},
+        argument_style="sagemaker",  # As the image's training toolkit writes them.
         output_path=OUTPUT,
         max_run=7200,
         plan_only=True,  # Prints the request. Remove it to train.

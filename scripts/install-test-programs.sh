@@ -6,6 +6,9 @@ tools=$PWD/.tools
 PATH="$PATH:/usr/sbin:$tools/bin"
 conda_packages="docker-compose etcd kubernetes-server kubernetes-helm crane"
 model=distilbert/distilgpt2
+# These conflict with the pins of .venv, so the jobs of tests install them as their requirements.
+wheels="hydra-core==1.3.8 omegaconf==2.3.1 antlr4-python3-runtime==4.9.3"
+wheels="$wheels transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2"
 
 has() { command -v "$1" >/dev/null; }
 
@@ -19,6 +22,7 @@ ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || debian_packages="$debian_
 
 will_use_apt() { [ -n "$debian_packages" ] && [ "$(id -u)" = 0 ] && has apt-get; }
 lacks_conda_packages() { [ ! -e "$tools/bin/helm" ] || [ ! -e "$tools/bin/crane" ]; }
+lacks_wheels() { [ "$(cat "$tools/wheels/pins" 2>/dev/null)" != "$wheels" ]; }
 will_use_micromamba() { lacks_conda_packages && has micromamba; }
 
 if [ "${1:-}" = --dry-run ]; then
@@ -26,6 +30,7 @@ if [ "${1:-}" = --dry-run ]; then
     if will_use_apt; then echo "  on this machine, by apt-get, which may start their services:$debian_packages"; fi
     if will_use_micromamba; then echo "  in .tools and micromamba's cache, from conda-forge: $conda_packages"; fi
     [ -e "$tools/aws/bin/aws" ] || echo "  in .tools/aws: the AWS CLI"
+    if lacks_wheels; then echo "  in .tools/wheels, only as files: $wheels"; fi
     echo "  in .venv and .venv-*, unless they are up to date: the locked packages, and other releases of Airflow"
     echo "  in Hugging Face's cache, unless it is there: the model $model (350 MB)"
     if [ -n "$debian_packages" ] && ! will_use_apt; then
@@ -57,6 +62,13 @@ if [ ! -e "$tools/aws/bin/aws" ]; then
 fi
 
 # The tests themselves reach no network.
+if lacks_wheels; then
+    rm -rf "$tools/wheels"
+    # shellcheck disable=SC2086
+    .venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir "$tools/wheels" $wheels
+    echo "$wheels" >"$tools/wheels/pins"
+fi
+
 .venv/bin/python -c "
 from huggingface_hub import snapshot_download
 snapshot_download('$model', allow_patterns=['*.json', '*.txt', '*.safetensors'], ignore_patterns='*/*')

@@ -10,7 +10,7 @@ import pytest
 from tests.support.groups import end_shared, group_of, turn_of
 
 # No test may reach AWS, or find a developer's real credentials, defaults or Airflow.
-for name in [name for name in os.environ if name.startswith(("AWS_", "AIRFLOW", "SAGEMAKER_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AIRFLOW", "SAGEMAKER_", "MLFLOW_"))]:
     del os.environ[name]
 _HOME = tempfile.mkdtemp(prefix="sm-torch-tests-")
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
@@ -27,6 +27,7 @@ os.environ.update(
     # Where a client ends up that has missed its connection's endpoint: a closed port on loopback.
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     XDG_CONFIG_HOME=_HOME,
+    MLFLOW_DISABLE_TELEMETRY="true",
     # torch asks DNS for the name of the loopback address.
     RES_OPTIONS="attempts:0",
 )
@@ -38,6 +39,11 @@ def aws_connection(url, **extra):
     return json.dumps(
         {"conn_type": "aws", "login": "AKIATESTS", "password": "not-a-real-key", "extra": extra}
     )
+
+
+def by_role(url, role_arn="arn:aws:iam::123456789012:role/Airflow"):
+    """The extras by which a connection assumes a role at the double. STS needs an endpoint of its own."""
+    return {"role_arn": role_arn, "service_config": {"sts": {"endpoint_url": url}}}
 
 
 @pytest.fixture(scope="session", autouse=True)

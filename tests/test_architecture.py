@@ -40,8 +40,9 @@ MAY_NAME = {
 }
 # Words that name something other than a back end.
 OTHER_MEANINGS = {
-    # The launcher, the store of a secret, an instance type and a media type.
-    "job/spec.py": (r"^ray$", r"kubernetes://", r"^local$", r"x-sagemaker-model"),
+    # The launcher, the store of a secret, an instance type, an argument_style and a media type.
+    "job/spec.py": (r"^ray$", r"kubernetes://", r"^local$", r"^sagemaker$", r'`"sagemaker"` what'),
+    "job/channels.py": (r"x-sagemaker-model",),
     "backends/launch.py": (r"^ray$",),
     "lifecycle/submit/builder.py": (r"^ray$", r"^Ray's head$"),
     "runtime/supervision/supervisor.py": (r"^ray$", r"ray_cluster$", r"^RayCluster$"),
@@ -52,7 +53,10 @@ OTHER_MEANINGS = {
     "backends/slurm/staging.py": (r"SageMaker HyperPod",),
     # The variables that scripts expect on every back end.
     "runtime/layout.py": (r"^SAGEMAKER_BASE_DIR$",),
-    "runtime/setup/environment.py": (r"^local$", r"^EFA_ON_SAGEMAKER$"),
+    "runtime/setup/environment.py": (r"^local$", r"^EFA_ON_SAGEMAKER$", r"^SAGEMAKER_(REGION|JOB_NAME)$"),
+    # An argument_style, and the markers that lie beside checkpoints which were once on SageMaker.
+    "runtime/arguments.py": (r"^_?sagemaker$",),
+    "runtime/data/final_model.py": (r"\.sagemaker-",),
     "runtime/setup/instances.py": (r"^EFA_ON_SAGEMAKER$",),
     # A component of Open MPI.
     "runtime/launchers/mpi_settings.py": (r"^\^slurm$",),

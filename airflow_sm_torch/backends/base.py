@@ -49,6 +49,8 @@ class Job(Generic[Options]):
     nonce: str = ""
     # Whatever the back end's `resolve` has looked up for its `plan` and `stage`.
     resolved: Any = None
+    # What all tries of the task instance share.
+    task_key: str = ""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.backends.registry import engines_that
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import Problem
-from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, is_s3
+from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec
 
 
 def unsupported(spec: JobSpec, options: EngineOptions) -> Iterator[Problem]:

@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
+from airflow_sm_torch.backends.model_inputs import archived_models, archived_results
 from airflow_sm_torch.backends.servers import address_variables, client_job, lifeline, server_job
 from airflow_sm_torch.job.declaration import names_where
 from airflow_sm_torch.job.fields import Arguments
@@ -31,6 +32,7 @@ def launch_document(
     handle: Handle,
     *,
     offline: bool = False,
+    cache_dir: str | None = None,
     set_by_engine: Mapping[str, str] = MappingProxyType({}),
     server: dict[str, Any] | None = None,
     **engine: Any,
@@ -38,14 +40,17 @@ def launch_document(
     """The part that is the same on every engine, with `engine`'s keys laid over it.
 
     `set_by_engine` holds the variables that reach the nodes by another way. `server` is the lifeline to a
-    server that the engine starts; without it, the first node starts the job's.
+    server that the engine starts; without it, the first node starts the job's. `cache_dir` is a folder on the
+    nodes that outlives the job.
     """
     addresses = {}
     if given := job.spec.server:
         if server is None:
             server = lifeline(job, given, _LOOPBACK, lifeline_port(handle.name), _SERVER_START_SECONDS)
             serves = {**server, "listen": _LOOPBACK, "linger": 0}
-            server["document"] = launch_document(server_job(job, given), handle, serves=serves, **engine)
+            server["document"] = launch_document(
+                server_job(job, given), handle, serves=serves, cache_dir=cache_dir, **engine
+            )
         addresses, job = address_variables(given, server["host"]), client_job(job)
     spec, sources, secrets = job.spec, job.sources, job.secrets
     variables = {**addresses, **spec.environment, **set_by_engine}
@@ -63,6 +68,8 @@ def launch_document(
         "packages": sources.packages,
         "offline": offline,
         "wheel_folders": sources.wheel_folders,
+        "cache_dir": cache_dir,
+        **sources.project,
     }
     return {
         "v": 1,
@@ -75,14 +82,18 @@ def launch_document(
         "node_setup": spec.node_setup,
         "downloads": [download.model_dump() for download in spec.downloads],
         "argv": spec.argv,
+        "own_arguments": len(spec.arguments),
+        "argument_style": spec.argument_style,
         "hyperparameters": spec.given_hyperparameters,
         "environment": {name: value for name, value in variables.items() if name not in set_by_engine},
+        "set_by_engine": list(set_by_engine),
         "secret_environment": named,
         "secret_arguments": secrets.to_mask_for(
             [spec.argv, spec.hyperparameters, sources.packages, others, elsewhere]
         ),
         "channels": list(spec.inputs),
-        "unpack_channels": ["model"] if spec.warm_start and "model" in spec.inputs else [],
+        "unpack_channels": archived_models(spec),
+        "unpack_beside": archived_results(spec),
         "metric_definitions": spec.metric_definitions,
         "requirements": None if spec.requirements == [] else requirements,
         "processes_per_instance": spec.processes_per_instance,
@@ -90,6 +101,7 @@ def launch_document(
         "max_restarts": spec.restarts,
         "secrets": spec.secrets,
         "macro_variables": list(variables) if spec.macros else None,
+        **({"task_key": job.task_key} if spec.macros else {}),
         **({"nonce": job.nonce} if job.nonce and spec.launcher in _LED_BY_ONE_NODE else {}),
         **({"server": server} if server else {}),
         **engine,

@@ -11,8 +11,8 @@ from typing import IO
 
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError, translated
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import EngineError
-from airflow_sm_torch.job.spec import is_s3
 
 
 def read_output(aws: Aws, output_uri: str, name: str, largest: int) -> bytes | None:

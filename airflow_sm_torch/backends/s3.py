@@ -11,8 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
+from airflow_sm_torch.job.channels import CLUSTER_PATH
+from airflow_sm_torch.job.channels import is_archive as is_archive
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem, noting
-from airflow_sm_torch.job.spec import CLUSTER_PATH, JobSpec
+from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.wording import moment
 
 _MOST_FILES_COMPARED = 10_000
@@ -81,10 +83,6 @@ def newest_file(aws: Aws, uri: str) -> str | None:
     return (
         f"s3://{split(uri)[0]}/{newest['Key']}, written {moment(newest['LastModified'].timestamp())}{among}"
     )
-
-
-def is_archive(uri: str) -> bool:
-    return uri.endswith((".tar.gz", ".tgz"))
 
 
 def code_prefix(source_dir: str) -> str:

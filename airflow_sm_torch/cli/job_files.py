@@ -25,7 +25,7 @@ from airflow_sm_torch.job.validation import unknown_argument
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.operators.torch_job import TorchJobOperator
 from airflow_sm_torch.operators.training.planner import Planner
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 _OVERRIDE = r"(?s)(~|\+{0,2}[\w./@-]+=).*"
 _FLAG_OF = {

@@ -55,6 +55,8 @@ def run(arguments: argparse.Namespace, output: TextIO) -> None:
     print(
         f"The champion of {registry.address} is version {champion.version}: {champion.model_uri}", file=output
     )
+    if champion.serving_uri:
+        print(f"With its inference code: {champion.serving_uri}", file=output)
     if numbers:
         print(f"Rolled back: {', '.join(map(str, numbers))}. Undo it with --to {numbers[0]}.", file=output)
 
@@ -85,6 +87,7 @@ def _list(registry: Registry, arguments: argparse.Namespace, output: TextIO) -> 
 def _facts(version: ModelVersion, champion: ModelVersion | None) -> dict[str, Any]:
     return {
         **version.model_dump(mode="json", include=_SHOWN),
+        **version.serving,
         "standing": "champion" if champion and champion.version == version.version else version.standing,
         "reasons": version.reasons,
     }

@@ -20,6 +20,7 @@ from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.finisher import Finisher
 from airflow_sm_torch.lifecycle.record import RecordStore
 from airflow_sm_torch.lifecycle.steps import Wait, Watch
+from airflow_sm_torch.lifecycle.tracking.state import LEFT_RUNNING, RunState
 from airflow_sm_torch.operators.training.attempt import (
     drive,
     new_attempt,
@@ -30,6 +31,7 @@ from airflow_sm_torch.operators.training.attempt import (
 )
 from airflow_sm_torch.operators.training.planner import DRY_RUN_ID, Planner
 from airflow_sm_torch.operators.training.results import final_result
+from airflow_sm_torch.operators.training.tracker import Tracker, note_tracker_problems
 from airflow_sm_torch.triggers.bookmark import MemoryBookmark
 from airflow_sm_torch.triggers.inline import wait_inline
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
@@ -55,6 +57,7 @@ def run(flags: argparse.Namespace, output: TextIO) -> None:
     with job.refusing():
         planner = job.planner(log, offline=False)
         arguments = planner.arguments
+        note_tracker_problems(arguments)
         if arguments.problems or (arguments.spec and arguments.spec.plan_only):
             # Planning finds the remaining problems, and raises them all.
             result = planner.show_plan(DRY_RUN_ID, -1, DEPLOYMENT)
@@ -85,7 +88,10 @@ class _Runner:
             log=self._log,
             count=config.count,
         )
-        self._attempt = new_attempt(planner, self._finisher, publish=self._publish, killed=self._is_killed)
+        self._tracker = Tracker(self._finisher)
+        self._attempt = new_attempt(
+            planner, self._finisher, self._tracker, publish=self._publish, killed=self._is_killed
+        )
 
     def finish(self) -> dict[str, Any]:
         for number in _STOP_SIGNALS:
@@ -94,15 +100,22 @@ class _Runner:
                 signal.signal(number, lambda number, frame: self._take_signal())
         try:
             done = drive(self._attempt.advance(), self._finisher, self._attempt.advance, self._wait)
-        except JobFailedError:
+        except JobFailedError as error:
+            self._tracker.end(RunState.of_error(error))
             raise
         except (Exception, KeyboardInterrupt) as error:
-            self._stop()
+            state = RunState.of_stop(_INTERRUPTED) if self._is_killed() else RunState.of_error(error)
+            try:
+                self._stop()
+            finally:
+                self._tracker.end(state if self._settings.stop_on_kill else LEFT_RUNNING)
             raise KeyboardInterrupt if isinstance(error, KilledError) else error from None
         hook = self._planner.hook
         # Another back end's link leads to a task's page.
         console = hook.links(done.handle)["console_url"] if hook.has_console else ""
-        return final_result(done, console, self._settings, hook, self._log)
+        result = final_result(done, console, self._settings, hook, self._log)
+        self._tracker.end(RunState.of_result(result) if done.status.released else LEFT_RUNNING)
+        return result
 
     def _take_signal(self) -> None:
         """The first lets a submit finish, so that its job is known, and can be stopped."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from airflow_sm_torch.compat.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from airflow_sm_torch.compat.tasks import XComs
-from airflow_sm_torch.compat.version import AIRFLOW
+from airflow_sm_torch.compat.version import AIRFLOW, HAS_EARLY_TASK_SDK
 
 if TYPE_CHECKING:
     from airflow.sdk import BaseOperator, Context
@@ -42,7 +42,7 @@ def start_date_of(ti: Any) -> datetime:
 
 def before_deferring(ti: Any) -> datetime:
     """When this try started. From 3.0 to 3.2 `start_date` is new after each deferral, so an XCom keeps it."""
-    if not ((3, 0) <= AIRFLOW < (3, 3) and hasattr(ti, "_ti_context_from_server")):
+    if not (HAS_EARLY_TASK_SDK and hasattr(ti, "_ti_context_from_server")):
         return start_date_of(ti)
     note = XComs(ti).get_from_database(DEFERRAL_KEY) if is_resumed(ti) else None
     return datetime.fromisoformat((note or _note_deferral(ti))["started"])
@@ -96,7 +96,7 @@ def exit_if_unanswered() -> Iterator[None]:
     answers nor kills this process, which would wait for as long as the executor's worker lives.
     """
     timer = threading.Timer(_ANSWER_SECONDS, os._exit, [1])
-    if (3, 0) <= AIRFLOW < (3, 3):
+    if HAS_EARLY_TASK_SDK:
         timer.start()
     try:
         yield
@@ -110,7 +110,7 @@ def outlast_supersession() -> None:
     From 3.0 to 3.2, Airflow does not say whether the running try is this one or its successor. But only a
     superseded try is told to end by its own supervisor, which then kills it.
     """
-    if (3, 0) <= AIRFLOW < (3, 3):
+    if HAS_EARLY_TASK_SDK:
         time.sleep(_SUPERVISOR_GRACE_SECONDS)
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from airflow_sm_torch.compat.version import AIRFLOW
+from airflow_sm_torch.compat.version import AIRFLOW, HAS_EARLY_TASK_SDK
 
 __all__ = ["BaseTrigger", "TriggerEvent", "in_thread", "in_triggerer"]
 
@@ -34,7 +34,7 @@ async def in_thread(call: Callable[[], Answer]) -> Answer:
 @asynccontextmanager
 async def in_triggerer(trigger: BaseTrigger) -> AsyncIterator[None]:
     """Goes around a trigger's wait. Its `on_kill` may then be called at a triggerer's shutdown too."""
-    if trigger.task_instance and (3, 0) <= AIRFLOW < (3, 3):
+    if trigger.task_instance and HAS_EARLY_TASK_SDK:
         _CallsOnLoop.install()
     try:
         yield

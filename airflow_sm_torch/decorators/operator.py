@@ -16,8 +16,8 @@ from airflow_sm_torch.decorators.packing import PACKAGE, as_json, pack
 from airflow_sm_torch.decorators.runner import LARGEST_JSON_BYTES, RESULT_FILE
 from airflow_sm_torch.decorators.source import source_of
 from airflow_sm_torch.hooks.config import is_sensitive
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import Problem, noting
-from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.lifecycle.submit.arguments import check_arguments
 from airflow_sm_torch.operators.arguments.parse_time import is_rendered, unknown_keywords
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError

@@ -13,8 +13,10 @@ from airflow_sm_torch.compat.masker import known_secrets
 from airflow_sm_torch.decorators import runner
 from airflow_sm_torch.decorators.source import FunctionSource
 from airflow_sm_torch.job.errors import Problem
-from airflow_sm_torch.job.fields import as_argument, passable
+from airflow_sm_torch.job.fields import passable
+from airflow_sm_torch.job.plain_numbers import with_plain_numbers
 from airflow_sm_torch.job.secrets import IsSensitive, Secrets
+from airflow_sm_torch.runtime.arguments import as_argument
 
 PACKAGE = "sm_torch_function"
 # A larger argument goes in the bundle. The rest stay out, so that mapped tasks share one.
@@ -27,7 +29,7 @@ def as_json(arguments: Mapping[str, object], problems: list[Problem]) -> dict[st
     for name, value in arguments.items():
         writer = runner.JsonWriter(name, exact=True, if_too_large="Pass it as a file, through `inputs`.")
         try:
-            values[name] = json.loads(writer.write(value))
+            values[name] = json.loads(writer.write(with_plain_numbers(value)))
         except runner.NotJsonError as error:
             problems.append(Problem.about(error.where, f"This argument of the function {error.why}"))
     return values

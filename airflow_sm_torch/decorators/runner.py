@@ -4,18 +4,19 @@ This file travels in the bundle as a package's __main__. Python 3.8, standard li
 """
 
 from __future__ import annotations
-import __future__
 
+import ast
 import contextlib
 import inspect
 import json
 import math
+import numbers
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 SOURCE_FILE = "function.txt"
@@ -26,6 +27,7 @@ PLACE_VARIABLE = "SM_TORCH_FUNCTION_PLACE"
 LARGEST_JSON_BYTES = 16 * 2**20
 DEEPEST_JSON = 32
 
+_ANNOTATION = "__sm_torch_annotation__"
 _LONGEST_WAIT_SECONDS = 5
 _TOO_LARGE = f"is over the limit of {LARGEST_JSON_BYTES // 2**20} MiB of JSON."
 
@@ -63,6 +65,8 @@ class JsonWriter:
             raise self._too_large
         if depth > DEEPEST_JSON:
             raise NotJsonError(self._name, f"is nested over {DEEPEST_JSON} deep, or holds itself.")
+        if isinstance(value, numbers.Real) and not isinstance(value, _SCALARS):
+            value = int(value) if isinstance(value, numbers.Integral) else float(value)
         if isinstance(value, float) and not math.isfinite(value):
             if self._exact:
                 raise NotJsonError(where, f"is {value}, which JSON lacks. Pass None or a string.")
@@ -109,10 +113,34 @@ def at_line(source: str, line: int) -> str:
     return "\n" * (line - 2) + opening * (line > 1) + source
 
 
-def compiled(module: str, file: str) -> CodeType:
-    """Annotations are never evaluated, as they may name what only the DAG file imports."""
-    code: CodeType = compile(module, file, "exec", __future__.annotations.compiler_flag, dont_inherit=True)
-    return code
+class _ForgivingAnnotations(ast.NodeTransformer):
+    """TorchScript and pydantic need an annotation's value. But it may name what only the DAG file imports."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        super().generic_visit(node)
+        for field in ("annotation", "returns"):
+            given = getattr(node, field, None)
+            if given is not None:
+                setattr(node, field, self._forgiving(given))
+        return node
+
+    def _forgiving(self, given: ast.expr) -> ast.expr:
+        text = ast.Constant(ast.get_source_segment(self._source, given))
+        if isinstance(given, ast.Starred):
+            return ast.copy_location(text, given)
+        nothing = ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[])
+        call = ast.Call(ast.Name(_ANNOTATION, ast.Load()), [ast.Lambda(nothing, given), text], [])
+        return ast.copy_location(call, given)
+
+
+def _value_or_text(value: Callable[[], object], text: str) -> object:
+    try:
+        return value()
+    except Exception:
+        return text
 
 
 def _load(folder: Path, name: str) -> Callable[..., object]:
@@ -124,7 +152,9 @@ def _load(folder: Path, name: str) -> Callable[..., object]:
     path.write_text(text, encoding="utf-8")
     module = sys.modules["sm_torch_task"] = ModuleType("sm_torch_task")
     module.__file__ = str(path)
-    exec(compiled(text, str(path)), vars(module))
+    vars(module)[_ANNOTATION] = _value_or_text
+    tree: Any = ast.fix_missing_locations(_ForgivingAnnotations(text).visit(ast.parse(text, str(path))))
+    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
     function: Callable[..., object] = getattr(module, name)
     return function
 

@@ -1,6 +1,7 @@
 """A function's source, and whether it can run apart from its file."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import builtins
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from types import CodeType, FunctionType
 
-from airflow_sm_torch.decorators.runner import at_line, compiled
+from airflow_sm_torch.decorators.runner import at_line
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 
 # What Python itself provides, in any module or class body.
@@ -77,8 +78,10 @@ def _definitions(module: str) -> dict[tuple[str, int], ast.FunctionDef]:
 
 def _outside_names(function: FunctionType, source: FunctionSource) -> list[str]:
     enclosing = function.__code__.co_freevars
+    # An annotation may name anything: on the nodes, one that has no value stays text.
+    as_text = __future__.annotations.compiler_flag
     try:
-        module = compiled(at_line(source.text, source.line), source.file)
+        module = compile(at_line(source.text, source.line), source.file, "exec", as_text, dont_inherit=True)
     except SyntaxError:  # A `nonlocal` has lost its variable.
         return list(enclosing)
     read: set[str] = set()

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from airflow_sm_torch.hooks import config
+from airflow_sm_torch.hooks.mlflow import tracking_server
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.hooks.targets import mistyped_targets, target_places
 from airflow_sm_torch.job.errors import InvalidJobError, Problem, SmTorchError
+from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 from airflow_sm_torch.lifecycle.reaper import Orphan, Reaper, Tasks
+from airflow_sm_torch.lifecycle.tracking.job_link import run_in
+from airflow_sm_torch.lifecycle.tracking.runs import Runs
+from airflow_sm_torch.lifecycle.tracking.server import TrackerCalls, TrackerError
+from airflow_sm_torch.lifecycle.tracking.state import RunState
 from airflow_sm_torch.lifecycle.watch.engine import UnexpectedError
 
 
@@ -42,4 +49,25 @@ def reap(
             troubles.append(f"{place} was not searched. {UnexpectedError(error).traceback}")
     troubles += [f"{job.handle} could not be stopped." for job in orphans if not (job.stopped or dry_run)]
     log.info("Found %d orphans, and stopped %d.", len(orphans), sum(job.stopped for job in orphans))
+    _end_runs([job for job in orphans if job.stopped], log)
     return orphans, troubles
+
+
+def _end_runs(stopped: Sequence[Orphan], log: Log) -> None:
+    """After all the stops, which a tracker must not hold up. One that gives no answer is not asked again."""
+    silent = set()
+    for job in stopped:
+        if (found := run_in(job.tags)) and found[0] not in silent:
+            (conn_id, run_id), state = found, RunState.of_stop(job.stop)
+            with best_effort(log, f"{job.owner}: {state.loss}"):
+                try:
+                    end = functools.partial(_end_run, run_id, str(job.handle), state)
+                    tracking_server(conn_id).exchange(end)
+                except TrackerError as error:
+                    if not error.code:
+                        silent.add(conn_id)
+                    raise
+
+
+def _end_run(run_id: str, job_handle: str, state: RunState, calls: TrackerCalls) -> None:
+    Runs(calls).end_of_job(run_id, job_handle, state)

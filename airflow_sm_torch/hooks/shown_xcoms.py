@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 RESULT_KEY = "return_value"
 RESULT_FIELDS = ("metrics", "job_handle", "model_uri")
-_LINK_KEYS = ("console_url", "logs_url", "cancel_url")
+_LINK_KEYS = ("console_url", "logs_url", "cancel_url", "tracker_url")
 _COPIED_KEYS = ("job_handle", "skip_reason", "model_registry", "gate_decision")
 
 

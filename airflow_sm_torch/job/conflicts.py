@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from airflow_sm_torch.job.channels import CLUSTER_PATH, is_s3
 from airflow_sm_torch.job.declaration import names_where
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import CHANNEL_NAME, CLOUDWATCH_NAME, S3_URI
-from airflow_sm_torch.job.spec import CLUSTER_PATH, INPUT_FOLDER, JobSpec, is_s3
+from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec
 
 _MOST_LABELS = 30
 # Half of what Linux gives a program for its arguments and environment together.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +20,9 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
+
+from airflow_sm_torch.job.plain_numbers import plain_number
+from airflow_sm_torch.runtime.arguments import as_argument
 
 # Linux starts no program that has a longer argument or environment entry.
 LONGEST_TEXT_BYTES = 128 * 1024 - 1024
@@ -137,6 +139,7 @@ def _as_json(value: object, depth: int = 0) -> Any:
         raise ValueError(f"Nest it at most {DEEPEST_NESTING} deep, or pass it as a file.")
     if isinstance(value, Enum):
         return _as_json(value.value, depth)
+    value = plain_number(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
@@ -146,11 +149,6 @@ def _as_json(value: object, depth: int = 0) -> Any:
     if isinstance(text := _as_text(value), str):
         return text
     raise ValueError("Give a string, a number, a boolean, None, or a list or dict of those.")
-
-
-def as_argument(value: object) -> str:
-    """A hyperparameter's value as the script receives it."""
-    return json.dumps(value) if isinstance(value, list | dict) else str(value)
 
 
 def _hyperparameter(value: object) -> Any:

@@ -1,14 +1,13 @@
 """The arguments that every back end takes."""
 
-import os
 import posixpath
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeGuard
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from annotated_types import Ge
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from airflow_sm_torch.job.channels import CLUSTER_PATH, Channels, is_on_cluster, is_s3, location
 from airflow_sm_torch.job.declaration import argument
 from airflow_sm_torch.job.fields import (
     CLOUDWATCH_NAME,
@@ -18,7 +17,6 @@ from airflow_sm_torch.job.fields import (
     AnySeconds,
     AnyWholeSeconds,
     Arguments,
-    ChannelName,
     Count,
     Hyperparameter,
     MetricRegex,
@@ -27,7 +25,6 @@ from airflow_sm_torch.job.fields import (
     Text,
     VariableName,
     Word,
-    as_argument,
     at_most,
     either,
     from_pairs,
@@ -35,6 +32,7 @@ from airflow_sm_torch.job.fields import (
     matching,
     one_or_many,
 )
+from airflow_sm_torch.runtime.arguments import as_arguments
 
 DAY = 24 * 3600
 LOCAL_INSTANCE_TYPE = "local"
@@ -42,8 +40,6 @@ LOCAL_INSTANCE_TYPE = "local"
 LOCAL_INSTANCE_TYPES = (LOCAL_INSTANCE_TYPE, "local_gpu")
 # The user's price, for those who know only the job.
 PRICE_TAG = TAG_PREFIX + "price-per-hour"
-# Before the path of an input, or an entry point, that the nodes have already.
-CLUSTER_PATH = "cluster://"
 INPUT_FOLDER = "/opt/ml/input/data/"
 _ELASTIC_RESTARTS = 3
 _MOST_NODES = 100_000
@@ -58,7 +54,8 @@ _Requirement = Annotated[
         r"(?s)(?![\w.=<>~!-]+,? +[A-Za-z][\w.=<>~!, -]*$).*", "Give a list, with one package in each item."
     ),
     matching(
-        r"(?s).*(?<!\.toml)(?<!\.yaml)(?<!\.yml)", 'Give a requirements.txt, or "." for the project itself.'
+        r"(?s)(.*/)?pyproject\.toml|.*(?<!\.toml)(?<!\.yaml)(?<!\.yml)",
+        "Give a requirements.txt, a pyproject.toml or a uv.lock.",
     ),
 ]
 _JobName = Annotated[str, matching(JOB_NAME, "Use up to 63 letters, digits and inner hyphens.")]
@@ -136,51 +133,10 @@ class GitConfig(Arguments):
     two_factor: bool = Field(False, alias="2FA_enabled")
 
 
-def channel_at(uri: str) -> dict[str, Any]:
-    return {"DataSource": {"S3DataSource": {"S3Uri": uri}}}
-
-
-def model_channel(model_uri: object, name: str) -> dict[str, Any]:
-    channel = {
-        **channel_at(str(model_uri)),
-        "ContentType": "application/x-sagemaker-model",
-        "InputMode": "File",
-    }
-    return {name: channel} if model_uri else {}
-
-
-def _as_channel(value: object) -> object:
-    if isinstance(value, str | os.PathLike):
-        value = channel_at(os.fspath(value))
-    if not isinstance(value, Mapping) or not isinstance(value.get("DataSource"), Mapping):
-        raise ValueError('Give an S3 URI, a local path, or a channel: a dict with a "DataSource".')
-    source = value["DataSource"].get("S3DataSource")
-    if source is not None and not (isinstance(source, Mapping) and isinstance(source.get("S3Uri"), str)):
-        raise ValueError('Give its S3DataSource as a dict with an "S3Uri".')
-    if source is not None and not source["S3Uri"].strip():
-        raise ValueError("Give an S3 URI or a local path.")
-    return value
-
-
-def _as_channels(value: object) -> object:
-    if isinstance(value, str | os.PathLike):
-        return {"training": value}
-    if isinstance(value, list) and all(isinstance(item, Mapping) and "ChannelName" in item for item in value):
-        channels = {str(item["ChannelName"]): item for item in value}
-        if len(channels) < len(value):
-            raise ValueError("Give each ChannelName once.")
-        return channels
-    return value
-
-
-# An input in the shape of SageMaker's Channel. Its S3Uri may be a local path.
-Channel = Annotated[dict[str, Any], BeforeValidator(_as_channel)]
-
-
-def location(channel: Channel) -> str | None:
-    """The S3 URI or local path that a channel reads. None for a file system."""
-    uri: str | None = channel["DataSource"].get("S3DataSource", {}).get("S3Uri")
-    return uri
+class MlflowConfig(Arguments):
+    conn_id: Word = "mlflow_default"
+    # By default the DAG's id.
+    experiment: Word | None = None
 
 
 class JobSpec(Arguments):
@@ -207,8 +163,15 @@ class JobSpec(Arguments):
     )
     hyperparameters: dict[_HyperparameterName, Hyperparameter] = argument(
         {},
-        "Values that are appended to the script's arguments as `--key value`. A list or dict is passed as "
-        "one JSON argument, and `None` is left out.",
+        "Values that are appended to the script's arguments, by default as `--key value`. `None` is left "
+        "out.",
+        changes="work",
+        needs_runtime=False,
+    )
+    argument_style: Literal["flags", "sagemaker", "hydra"] = argument(
+        "flags",
+        'How `hyperparameters` [become arguments](node.md#arguments): `"flags"` gives `--key value`, '
+        '`"sagemaker"` what the SageMaker training toolkit gives, and `"hydra"` gives `a.b=1`.',
         changes="work",
         needs_runtime=False,
     )
@@ -246,8 +209,9 @@ class JobSpec(Arguments):
     )
     requirements: Annotated[list[_Requirement], one_or_many] | None = argument(
         None,
-        "What each node installs with pip. By default the code's `requirements.txt`. Name another `.txt` "
-        "file to install that instead, list packages to install them too, or give `[]` to install nothing.",
+        "[What each node installs](requirements.md). By default the code's `requirements.txt`. Name another "
+        "`.txt` file, a `pyproject.toml` or a `uv.lock` to install that instead, list packages to install "
+        "them too, or give `[]` to install nothing.",
         changes="work",
         needs_runtime=True,
     )
@@ -312,12 +276,13 @@ class JobSpec(Arguments):
         changes="result",
         needs_runtime=False,
     )
-    inputs: Annotated[dict[ChannelName, Channel], BeforeValidator(_as_channels)] = argument(
+    inputs: Channels = argument(
         {},
         "The job's data, as a dict from a channel's name to an S3 URI, a local path, `cluster:///path`, an "
-        "Airflow asset, or a dict in the shape of AWS's `Channel`. The script finds each in the folder "
-        "`SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`. A relative "
-        "path starts beside the DAG file.",
+        "Airflow asset, [another task's result](../guides/chain-jobs.md), or a dict in the shape of AWS's "
+        "`Channel`. The script finds each in the folder `SM_CHANNEL_<NAME>`. Without a name, a single "
+        "location becomes the channel `training`, and a single result `model`. A relative path starts beside "
+        "the DAG file.",
         changes="work",
         needs_runtime=False,
         secrets_in="values",
@@ -337,8 +302,8 @@ class JobSpec(Arguments):
     )
     macros: bool = argument(
         False,
-        "If true, each node expands [TorchX's macros](node.md#macros), such as `${app_id}`, in `arguments`, "
-        "`hyperparameters` and `environment`.",
+        "If true, each node expands [macros](node.md#macros), such as `${model_dir}` and "
+        "`${latest_checkpoint}`, in `arguments`, `hyperparameters` and `environment`.",
         changes="work",
         needs_runtime=True,
     )
@@ -440,7 +405,8 @@ class JobSpec(Arguments):
     )
     stall_timeout: AnySeconds | None = argument(
         None,
-        "Stop the job if its script prints nothing for this many seconds. By default there is no such limit.",
+        "Stop the job if its script prints nothing, and its framework shows no progress, for this many "
+        "seconds. By default there is no such limit.",
         changes="nothing",
         needs_runtime=False,
         accepts="float | timedelta",
@@ -482,6 +448,15 @@ class JobSpec(Arguments):
         changes="nothing",
         needs_runtime=False,
         accepts="Mapping[str, Any] | Sequence[Mapping[str, str]]",
+    )
+    mlflow: MlflowConfig | None = argument(
+        None,
+        "Keep [one MLflow run](../guides/mlflow.md) for the task instance, across its retries. A dict with "
+        "`conn_id`, by default `mlflow_default`, and `experiment`, by default the DAG's id.",
+        changes="nothing",
+        needs_runtime=False,
+        secrets_in="nowhere",
+        accepts="Mapping[str, Any]",
     )
     price_per_hour: _Prices | None = argument(
         None,
@@ -533,10 +508,7 @@ class JobSpec(Arguments):
 
     @property
     def argv(self) -> list[str]:
-        argv = list(self.arguments)
-        for key, value in self.given_hyperparameters.items():
-            argv += [f"--{key}", as_argument(value)]
-        return argv
+        return [*self.arguments, *as_arguments(self.given_hyperparameters, self.argument_style)]
 
     @property
     def given_hyperparameters(self) -> dict[str, Any]:
@@ -590,11 +562,3 @@ class JobSpec(Arguments):
         uris = {f"inputs[{name!r}]": location(channel) for name, channel in self.inputs.items()}
         uris["source_dir"] = self.source_dir
         return {argument: uri for argument, uri in uris.items() if is_s3(uri)}
-
-
-def is_on_cluster(uri: str | None) -> TypeGuard[str]:
-    return uri is not None and uri.startswith(CLUSTER_PATH)
-
-
-def is_s3(uri: str | None) -> TypeGuard[str]:
-    return uri is not None and uri.startswith("s3://")

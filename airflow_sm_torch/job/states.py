@@ -87,6 +87,8 @@ class JobStatus(BaseModel):
     output_uri: str | None = None
     checkpoint_uri: str | None = None
     metrics: dict[str, float | None] = {}
+    # Each metric's "min" and "max", where those are known exactly.
+    best_metrics: dict[str, dict[str, float]] = {}
     metric_definitions: dict[str, str] = {}
     # Whether the job is known to have saved nothing at `model_uri`. It comes with the final metrics.
     model_is_empty: bool = False

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from airflow_sm_torch.job.errors import Problem, suggest
+from airflow_sm_torch.job.plain_numbers import with_plain_numbers
 
 if TYPE_CHECKING:
     from airflow_sm_torch.job.secrets import IsSensitive
@@ -45,7 +46,7 @@ def validate(
         for name, value in given.items()
         if isinstance(value, Iterator)
     }
-    given = {name: value for name, value in given.items() if name not in problems}
+    given = {name: with_plain_numbers(value) for name, value in given.items() if name not in problems}
     try:
         return model.model_validate(given), list(problems.values())
     except ValidationError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -38,6 +38,11 @@ class Orphan:
     owner: Owner
     reason: str
     stopped: bool = False
+    tags: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def stop(self) -> Stop:
+        return Stop(cause=StopCause.REAPER, detail=self.reason)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -91,21 +96,23 @@ class Reaper:
     def _suspects(self) -> Iterator[tuple[JobStatus, Orphan]]:
         live = with_retries()(lambda: list(self.backend.list_jobs(live_only=True, pace=self.rate_limit.pace)))
         for status in live:
-            owner = None if status.stopping else self._our_owner(status)
+            owner, tags = (None, {}) if status.stopping else self._our_owner(status)
             if owner and (reason := self._judge(status, owner)):
-                yield status, Orphan(self.backend.place.job(status.name), owner, reason)
+                yield status, Orphan(self.backend.place.job(status.name), owner, reason, tags=tags)
 
-    def _our_owner(self, status: JobStatus) -> Owner | None:
+    def _our_owner(self, status: JobStatus) -> tuple[Owner | None, Mapping[str, str]]:
+        """With the job's tags."""
         self.rate_limit.pace()
         try:
             tags = with_retries()(self.backend.tags, status)
         except EngineError as error:
             self._note_blind_spot(status, str(error))
-            return None
+            return None, {}
         owner = Owner.from_tags(tags)
         if status.is_damaged and not owner:
             self._note_blind_spot(status, status.reason)
-        return owner if owner and owner.deployment == self.deployment and DETACHED_TAG not in tags else None
+        is_ours = owner and owner.deployment == self.deployment and DETACHED_TAG not in tags
+        return owner if is_ours else None, tags
 
     def _note_blind_spot(self, status: JobStatus, why: str) -> None:
         self.log.warning("Leaving %s alone: its tags cannot be read. %s", status.name, why)
@@ -131,8 +138,7 @@ class Reaper:
             return orphan
         self.rate_limit.pace()
         try:
-            stop = Stop(cause=StopCause.REAPER, detail=orphan.reason)
-            with_retries()(self.backend.stop, orphan.handle.name, stop)
+            with_retries()(self.backend.stop, orphan.handle.name, orphan.stop)
         except EngineError as error:
             self.log.warning("Could not stop %s, of %s, although %s. %s", *story, str(error))
             return orphan

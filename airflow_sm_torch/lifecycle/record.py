@@ -13,6 +13,7 @@ from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.protocols import Log, Store
 from airflow_sm_torch.lifecycle.stored import opened
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
+from airflow_sm_torch.lifecycle.tracking.description import RunDescription
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -49,6 +50,8 @@ class Record(BaseModel):
     fingerprint: dict[str, str] = {}
     # The task's result, once the job has succeeded.
     result: dict[str, Any] | None = None
+    # As it was for this job. Enough to make the run at the end, should the tracker be down until then.
+    mlflow_run: RunDescription | None = None
 
     @field_validator("handle")
     @classmethod

@@ -125,7 +125,7 @@ def result_of(
 ) -> dict[str, Any]:
     """A task's return value."""
     kept = {"model_uri", "output_uri", "checkpoint_uri", "metrics", "billable_seconds"}
-    kept |= {"model_is_empty", "metrics_incomplete"}
+    kept |= {"best_metrics", "model_is_empty", "metrics_incomplete"}
     return {
         "job_name": handle.name,
         "job_handle": str(handle),

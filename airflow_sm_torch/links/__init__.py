@@ -32,3 +32,15 @@ class LogsLink(_XComLink):
 class StopLink(_XComLink):
     name = "Stop job"
     xcom_key = "cancel_url"
+
+
+class TrackerLink(_XComLink):
+    name = "MLflow run"
+    xcom_key = "tracker_url"
+
+
+def drop_tracker_link(operator: BaseOperator) -> None:
+    """For a task with no tracker. The class must keep the link, since a mapped task has its class's."""
+    if not isinstance(type(operator).operator_extra_links, property):
+        links = operator.operator_extra_links
+        operator.operator_extra_links = tuple(link for link in links if not isinstance(link, TrackerLink))

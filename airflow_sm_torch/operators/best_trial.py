@@ -22,6 +22,8 @@ class TorchBestTrialOperator(BaseOperator):
     :param direction: `"max"` if a higher value of `metric` is better, or `"min"` if a lower one is. The
         earlier trial wins a tie.
     :param min_trials: The task fails if fewer trials than this can be ranked.
+    :param rank_by: `"last"` ranks each trial by its last value of `metric`. `"best"` ranks it by the best
+        value that it reached, from its `best_metrics`.
     """
 
     template_fields: Sequence[str] = ("trials", *PickArguments.model_fields)
@@ -33,17 +35,19 @@ class TorchBestTrialOperator(BaseOperator):
         metric: str | XComArg,
         direction: str | XComArg,
         min_trials: int | str | XComArg = 1,
+        rank_by: str | XComArg = "last",
         # Under all_done_min_one_success, one skipped trial would skip this task.
         trigger_rule: str = TriggerRule.ALL_DONE,
         **kwargs: Any,
     ) -> None:
-        values = {"metric": metric, "direction": direction, "min_trials": min_trials}
+        values = {"metric": metric, "direction": direction, "min_trials": min_trials, "rank_by": rank_by}
         refuse_literals(type(self), PickArguments, values, kwargs)
         super().__init__(trigger_rule=trigger_rule, **kwargs)
         self.trials = trials
         self.metric = metric
         self.direction = direction
         self.min_trials = min_trials
+        self.rank_by = rank_by
         self._unrendered = trials
 
     def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
@@ -64,7 +68,7 @@ class TorchBestTrialOperator(BaseOperator):
             self.log.info("Every trial was skipped, and so is this task.")
             raise AirflowSkipException("Every trial was skipped.")
         trials = examined(trials, CandidateChecker(self.log))
-        ranking, left_out = ranked(trials, metric, arguments.direction)
+        ranking, left_out = ranked(trials, metric, arguments.direction, by_best=arguments.rank_by == "best")
         for place, (trial, value) in enumerate(ranking, 1):
             self.log.info("%d. %s: %s=%s", place, str(trial), metric, value)
         for line in left_out:

@@ -22,7 +22,7 @@ from airflow_sm_torch.operators.arguments.literals import as_literals
 from airflow_sm_torch.operators.arguments.parse_time import unknown_keywords
 from airflow_sm_torch.operators.torch_job import TorchJobOperator
 from airflow_sm_torch.operators.training.base import COMMON_ARGUMENTS
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,8 @@ from airflow_sm_torch.operators.models.base import GateOperatorBase
 from airflow_sm_torch.registry.arguments import GateArguments, RegistryArguments
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from airflow.sdk import Context, XComArg
 
     from airflow_sm_torch.job.handle import Place
@@ -37,6 +39,13 @@ class TorchModelGateOperator(GateOperatorBase):
         SageMaker's for a job that ran there, and otherwise the local one.
     :param inference_image_uri: The serving image to record in SageMaker's model package. By default AWS's
         inference image for the job's PyTorch version if there is one, or else the job's own image.
+    :param inference_entry_point: The Python file that serves the model, with `model_fn` and the other
+        functions of AWS's inference toolkit. The gate registers a copy of the model with this code in it. The
+        path starts at `inference_source_dir`, or without that at the DAG's folder.
+    :param inference_source_dir: A folder of inference code, packed by the same ignore rules as a job's code.
+        The server installs its `requirements.txt`. Its entry point is by default `inference.py`.
+    :param inference_environment: Environment variables for the server. They are stored in the registry, so a
+        secret is refused.
     :param verify: How to check AWS's TLS certificates: the path of a CA bundle, or false for no check. By
         default the connection's setting.
     :param botocore_config: Keyword arguments for `botocore.config.Config`, used for calls to AWS. Put proxies
@@ -62,6 +71,9 @@ class TorchModelGateOperator(GateOperatorBase):
         on_refusal: str | XComArg = "skip",
         registry: str | XComArg | None = None,
         inference_image_uri: str | XComArg | None = None,
+        inference_entry_point: str | PathLike[str] | XComArg | None = None,
+        inference_source_dir: str | PathLike[str] | XComArg | None = None,
+        inference_environment: Mapping[str, Any] | str | XComArg | None = None,
         verify: bool | str | None = None,
         botocore_config: dict[str, Any] | None = None,
         **kwargs: Any,
@@ -80,6 +92,9 @@ class TorchModelGateOperator(GateOperatorBase):
         self.on_refusal = on_refusal
         self.registry = registry
         self.inference_image_uri = inference_image_uri
+        self.inference_entry_point = inference_entry_point
+        self.inference_source_dir = inference_source_dir
+        self.inference_environment = inference_environment
         self.verify = verify
         self.botocore_config = botocore_config
 
@@ -87,6 +102,15 @@ class TorchModelGateOperator(GateOperatorBase):
         from airflow_sm_torch.operators.models.gate_decision import GateDecision
 
         return GateDecision(self, context).decide()
+
+    def render_template(
+        self, content: Any, context: Context, jinja_env: Any = None, seen_oids: set[int] | None = None
+    ) -> Any:
+        if content is self.inference_environment and isinstance(content, Mapping):
+            from airflow_sm_torch.operators.arguments.native import keeping_text
+
+            jinja_env = keeping_text(jinja_env or self.get_template_env(), self, content)
+        return super().render_template(content, context, jinja_env, seen_oids)
 
     def registry_for(self, context: Context, job_place: Place) -> Registry:
         from airflow_sm_torch.compat.context import context_as_seen_by

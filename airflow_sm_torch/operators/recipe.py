@@ -144,7 +144,7 @@ class HyperPodRecipeOperator(TorchJobOperator):
         return self._read[1]
 
     def _import(self) -> dict[str, Any]:
-        from airflow_sm_torch.workspace.sources import resolved
+        from airflow_sm_torch.workspace.paths import resolved
 
         base = self.base_folder()
         paths = {name: resolved(str(given), base) for name in _FILES if (given := getattr(self, name))}

@@ -10,7 +10,7 @@ from airflow_sm_torch.compat.deferrable import default_deferrable
 from airflow_sm_torch.compat.sdk import TAKES_ANY_INLET
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.spec import JobSpec
-from airflow_sm_torch.links import ConsoleLink, LogsLink, StopLink
+from airflow_sm_torch.links import ConsoleLink, LogsLink, StopLink, TrackerLink, drop_tracker_link
 from airflow_sm_torch.operators.arguments.parse_time import (
     has_standard_delimiters,
     impossible_literals,
@@ -56,7 +56,7 @@ class TorchJobOperator(TrainingOperatorBase):
     template_fields_renderers: ClassVar[dict[str, str]] = dict.fromkeys(
         ("options", "arguments", "hyperparameters", "inputs", "environment"), "json"
     )
-    operator_extra_links = (ConsoleLink(), LogsLink(), StopLink())
+    operator_extra_links = (ConsoleLink(), LogsLink(), StopLink(), TrackerLink())
     ui_color = "#fde3dc"
     _has_run = False
 
@@ -88,6 +88,8 @@ class TorchJobOperator(TrainingOperatorBase):
         self.options = options
         for name, value in common.items():
             setattr(self, name, value)
+        if self.mlflow is None:
+            drop_tracker_link(self)
 
     def _literal_problems(self, backend: object, common: Mapping[str, Any], options: object) -> list[Problem]:
         """What no templating can mend. Called while the DAG is parsed, before any attribute is set."""
@@ -147,6 +149,8 @@ class TorchJobOperator(TrainingOperatorBase):
     def render_template(
         self, content: Any, context: Context, jinja_env: Any = None, seen_oids: set[int] | None = None
     ) -> Any:
+        from airflow_sm_torch.operators.arguments.native import keeping_text
+
         jinja_env = jinja_env or self.get_template_env()
         starts = (
             jinja_env.variable_start_string,
@@ -156,7 +160,27 @@ class TorchJobOperator(TrainingOperatorBase):
         # Native rendering would make 3.1 of "3.10", and a tuple of "0,1", though neither is a template.
         if isinstance(content, str) and not any(start in content for start in starts):
             return content
-        return super().render_template(content, context, jinja_env, seen_oids)
+        rendered = super().render_template(
+            content, context, keeping_text(jinja_env, self, content), seen_oids
+        )
+        if content is self.hyperparameters or content is self.inputs:
+            self._tell_of_nothing(
+                "inputs" if content is self.inputs else "hyperparameters", content, rendered
+            )
+        return rendered
+
+    def _tell_of_nothing(self, argument: str, given: object, rendered: object) -> None:
+        """None is left out, and it is also what Airflow gives for an XCom that does not exist."""
+        places = {argument: (given, rendered)}
+        if argument == "hyperparameters" and isinstance(given, Mapping) and isinstance(rendered, Mapping):
+            places = {f"{argument}[{key!r}]": (value, rendered.get(key)) for key, value in given.items()}
+        for place, (before, after) in places.items():
+            if after is None and is_rendered(before):
+                self.log.warning(
+                    "%s is left out, because it has resolved to None. If it should come from a task, that "
+                    "task was skipped or has no such XCom.",
+                    place,
+                )
 
     def _run(self, context: Context) -> AttemptRunner:
         from airflow_sm_torch.compat.task_store import store_of

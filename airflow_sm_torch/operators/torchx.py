@@ -12,7 +12,7 @@ from typing import Any
 from airflow_sm_torch.importers.precedence import CallerValues
 from airflow_sm_torch.importers.torchx import import_torchx
 from airflow_sm_torch.operators.arguments.literals import as_literals
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 log = logging.getLogger(__name__)
 

@@ -122,9 +122,20 @@ class Curves:
         for stream in chosen:
             at = progress[stream]
             page = read_on(call, self._name, stream, at.cursor, unmasked=True)
-            self._take(stream, at.metrics.take(page.lines))
+            samples = at.metrics.take(page.lines)
+            self._forget(stream, at.metrics.overruled)
+            self._take(stream, samples)
             self._lines += len(page.lines)
             at.cursor, at.more, at.read_at = page.cursor, page.more, now
+
+    def _forget(self, stream: LogStream, names: set[str]) -> None:
+        for name in names.intersection(self._curves):
+            kept = {
+                source: curve for source, curve in self._curves[name].items() if source.stream != stream.id
+            }
+            self._curves[name] = kept
+            if not kept:
+                del self._curves[name]
 
     def _take(self, stream: LogStream, samples: list[tuple[str, Sample]]) -> None:
         touched: dict[tuple[str, int | None], Curve | None] = {}

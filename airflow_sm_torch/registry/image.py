@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
 from airflow_sm_torch.backends.sagemaker.aws_images import Wanted, find_image
+from airflow_sm_torch.backends.sagemaker.image_table import images
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError
 
+_ECR = r"\d{12}\.dkr\.ecr\.[^/]+"
 _AWS_TRAINING_IMAGES = (
     r"pytorch-training:(?P<pytorch>\d+\.\d+)[.\d]*-(?P<hardware>cpu|gpu)",
     r"huggingface-pytorch-training(?:-neuronx)?:(?P<pytorch>\d+\.\d+)[.\d]*"
@@ -31,8 +33,25 @@ def training_image(aws: Aws, job_name: str) -> str | None:
 def inference_twin(image: str, region: str) -> str | None:
     """AWS's inference image for the releases in one of its training images, if one is known."""
     for pattern in _AWS_TRAINING_IMAGES:
-        if match := re.fullmatch(rf"\d{{12}}\.dkr\.ecr\.[^/]+/{pattern}(?:-.*)?", image):
+        if match := re.fullmatch(rf"{_ECR}/{pattern}(?:-.*)?", image):
             wanted = Wanted("inference", region, _INSTANCE_TYPES[match["hardware"]], match["pytorch"])
             with suppress(InvalidJobError):
                 return find_image(wanted._replace(transformers=match.groupdict().get("transformers")))
     return None
+
+
+def newest_inference_image(image: str, region: str) -> str | None:
+    """For one of AWS's PyTorch training images that is later than all of its inference images."""
+    if match := re.fullmatch(rf"{_ECR}/{_AWS_TRAINING_IMAGES[0]}(?:-.*)?", image):
+        kind = ("inference", match["hardware"])
+        known = (each for each in images() if (each.use, each.hardware) == kind and not each.transformers)
+        newest = max(_release(each.pytorch[0]) for each in known)
+        if newest < _release(match["pytorch"]):
+            instance_type = _INSTANCE_TYPES[match["hardware"]]
+            with suppress(InvalidJobError):
+                return find_image(Wanted("inference", region, instance_type, ".".join(map(str, newest))))
+    return None
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))

@@ -44,6 +44,9 @@ class LocalStore:
             except ValidationError:
                 raise EngineError(f"{path} is damaged, or of a later release. Repair or remove it.") from None
 
+    def check(self, entry: ModelEntry) -> None:
+        """A file holds any entry."""
+
     def append(self, entry: ModelEntry, token: str, image: Callable[[], str | None]) -> int:
         number = max(self._numbers(), default=0) + 1
         self._write(ModelVersion(**dict(entry), version=number, registered=datetime.now(timezone.utc)))

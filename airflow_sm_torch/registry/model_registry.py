@@ -60,16 +60,20 @@ class Registry:
         """Register a candidate, unless it is there, and return it judged. Safe to repeat after any failure.
 
         No earlier try can have registered it before `since`. A refused model is registered anew only if its
-        rule or metrics have changed. `image` is asked for the inference image, by a store that keeps one.
+        rule or metrics have changed, and the champion only if its inference code has. `image` is asked for
+        the inference image, by a store that keeps one.
         """
         assert entry.rule is not None
         with self._store.exclusive():
             earlier = self._find(entry.key, since)
-            if earlier:
-                known = self._settle(earlier)
-                if known.standing != "refused" or (known.rule, known.metrics) == (entry.rule, entry.metrics):
-                    return known
-            return self._settle(self._store.append(entry, digest(entry.key, earlier), image))
+            known = self._standing_for(entry, earlier)
+            return known or self._settle(self._store.append(entry, digest(entry.key, earlier), image))
+
+    def submitted(self, entry: ModelEntry, *, since: datetime | None = None) -> ModelVersion | None:
+        """What `submit` would return, or None if it would add a version. To ask before costly work."""
+        self._store.check(entry)
+        with self._store.exclusive():
+            return self._standing_for(entry, self._find(entry.key, since))
 
     def roll_back(self, to: int | None = None) -> Rollback:
         """Make `to` the champion, by default the accepted version before the present one."""
@@ -115,6 +119,18 @@ class Registry:
             if since and seen >= _ALWAYS_SEARCHED and listed.registered < since - _CLOCK_SKEW:
                 break
         return None
+
+    def _standing_for(self, entry: ModelEntry, earlier: int | None) -> ModelVersion | None:
+        """The candidate's earlier version, judged, unless the entry is to be judged anew."""
+        if not earlier:
+            return None
+        known = self._settle(earlier)
+        has_new_code = known.serving_digest != entry.serving_digest
+        if known.standing == "refused":
+            return known if (known.rule, known.metrics) == (entry.rule, entry.metrics) else None
+        # A Clear of an old run must not bring back a model that was replaced or rolled back.
+        champion = self.champion() if has_new_code else None
+        return None if champion and champion.version == known.version else known
 
     def _settle(self, number: int) -> ModelVersion:
         own = self._read(number)

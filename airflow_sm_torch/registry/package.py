@@ -30,12 +30,15 @@ _DESCRIBED = _DESCRIPTION.replace("(", r"\(").replace(")", r"\)").format(dated=r
 
 def creation(entry: ModelEntry, image: str | None) -> dict[str, Any]:
     """CreateModelPackage's fields for an entry."""
+    container = {
+        "Image": image,
+        **_model_data(str(entry.serving_uri or entry.model_uri)),
+        "Environment": entry.serving_environment,
+    }
     return {
         "ModelPackageDescription": _DESCRIPTION.format(dated=entry.dated.isoformat(), key=entry.key),
         "ModelApprovalStatus": "PendingManualApproval",
-        "InferenceSpecification": {
-            "Containers": [{**({"Image": image} if image else {}), **_model_data(str(entry.model_uri))}]
-        },
+        "InferenceSpecification": {"Containers": [{name: part for name, part in container.items() if part}]},
         "CustomerMetadataProperties": metadata(entry),
     }
 
@@ -52,7 +55,9 @@ def _model_data(uri: str) -> dict[str, Any]:
 
 def metadata(entry: ModelEntry) -> dict[str, str]:
     assert entry.rule is not None
-    text = entry.model_dump_json(include=set(ModelEntry.model_fields))
+    # The container holds the first two. An entry with no inference code is what earlier releases wrote.
+    left_out = {"serving_uri", "serving_environment", *([] if entry.serving_digest else ["serving_digest"])}
+    text = entry.model_dump_json(include=set(ModelEntry.model_fields) - left_out)
     packed = base64.b64encode(zlib.compress(text.encode(), 9)).decode()
     parts = [packed[start : start + _LONGEST_VALUE] for start in range(0, len(packed), _LONGEST_VALUE)]
     if len(parts) > _MOST_PARTS:
@@ -93,13 +98,21 @@ def listed(summary: Mapping[str, Any]) -> VersionSummary:
 
 def version_of(package: Mapping[str, Any]) -> ModelVersion:
     values = package.get("CustomerMetadataProperties", {})
+    container: Any = next(iter(package.get("InferenceSpecification", {}).get("Containers", ())), {})
+    served = _model_uri(container)
     try:
         entry, verdict = _entry(values), _verdict(values)
     except (ValueError, zlib.error):
         # Someone else's, or edited beyond reading. It can be the champion, but has no metrics.
-        entry, verdict = ModelEntry(model_uri=_model_uri(package), dated=package["CreationTime"]), None
+        entry, verdict = ModelEntry(model_uri=served, dated=package["CreationTime"]), None
+    is_plain = (served or "").rstrip("/") == (entry.model_uri or "").rstrip("/")
+    serving = {
+        "serving_uri": None if is_plain else served,
+        "serving_environment": container.get("Environment", {}),
+    }
     return ModelVersion(
-        **dict(entry),
+        **dict(entry) | serving,
+        image=container.get("Image"),
         version=package["ModelPackageVersion"],
         registered=package["CreationTime"],
         approval=package.get("ModelApprovalStatus", "PendingManualApproval"),
@@ -126,8 +139,7 @@ def _verdict(values: Mapping[str, str]) -> ModelVerdict | None:
     return ModelVerdict(promoted=values[_VERDICT] == "promoted", rival=rival)
 
 
-def _model_uri(package: Mapping[str, Any]) -> str | None:
-    container: Any = next(iter(package.get("InferenceSpecification", {}).get("Containers", ())), {})
+def _model_uri(container: Mapping[str, Any]) -> str | None:
     source = container.get("ModelDataSource", {}).get("S3DataSource", {})
     uri: str | None = container.get("ModelDataUrl") or source.get("S3Uri")
     return uri

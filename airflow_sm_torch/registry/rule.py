@@ -66,7 +66,7 @@ class Rival(Arguments):
 
     version: int
     value: float | None
-    # Whether it was registered after the candidate's run had begun.
+    # Whether it was registered after the candidate's run had begun, or is the same model. No tolerance holds.
     concurrent: bool = False
 
 

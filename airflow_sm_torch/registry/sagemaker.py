@@ -48,6 +48,9 @@ class SageMakerStore:
             return None
         return package.version_of(described)
 
+    def check(self, entry: ModelEntry) -> None:
+        package.creation(entry, None)
+
     def append(self, entry: ModelEntry, token: str, image: Callable[[], str | None]) -> int:
         fields = package.creation(entry, image())
         group = self._found() or self._create_group()

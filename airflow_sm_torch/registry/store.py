@@ -27,6 +27,9 @@ class ModelStore(Protocol):
     def get(self, version: int) -> ModelVersion | None:
         """The version as it is now."""
 
+    def check(self, entry: ModelEntry) -> None:
+        """Raise `InvalidJobError` if the store could not keep the entry."""
+
     def append(self, entry: ModelEntry, token: str, image: Callable[[], str | None]) -> int:
         """Give the entry the next number. Calls that race with one token add one version."""
 

@@ -35,11 +35,15 @@ def parse_model(address: str) -> Handle:
     raise InvalidJobError(Problem("model", address, fix))
 
 
+def local_folder(model: Handle, root: Path) -> Path:
+    return root / "models" / model.name
+
+
 def local_registry(model: Handle, root: Path) -> Registry:
     from airflow_sm_torch.registry.local import LocalStore
     from airflow_sm_torch.registry.model_registry import Registry
 
-    return Registry(str(model), LocalStore(root / "models" / model.name))
+    return Registry(str(model), LocalStore(local_folder(model, root)))
 
 
 def aws_registry(model: Handle, aws: Aws) -> Registry:

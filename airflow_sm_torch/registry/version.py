@@ -35,6 +35,11 @@ class ModelEntry(BaseModel):
     run_began: AwareDatetime | None = None
     # None for a version that no gate registered.
     rule: PromotionRule | None = None
+    # The model with its inference code. `model_uri` stays the plain model, for warm starts and other jobs.
+    serving_uri: str | None = None
+    serving_environment: dict[str, str] = {}
+    # Of the inference code, its variables and its image. None if the gate had neither code nor variables.
+    serving_digest: str | None = None
 
     @property
     def key(self) -> str | None:
@@ -64,6 +69,7 @@ class ModelVersion(ModelEntry):
     approval: Approval = "PendingManualApproval"
     verdict: ModelVerdict | None = None
     model_package_arn: str | None = None
+    image: str | None = None
 
     @property
     def accepted(self) -> bool:
@@ -83,6 +89,16 @@ class ModelVersion(ModelEntry):
         return "rolled back" if self.approval == "Rejected" else "pending"
 
     @property
+    def serving(self) -> dict[str, object]:
+        """What a deployment needs, for a result. Empty if the gate had no inference code or variables."""
+        if not (self.serving_uri or self.serving_environment):
+            return {}
+        return {
+            "serving_uri": self.serving_uri or self.model_uri,
+            "serving_environment": self.serving_environment,
+        }
+
+    @property
     def reasons(self) -> list[str]:
         """Why the gate refused it."""
         if self.rule is None or self.verdict is None or self.verdict.promoted:
@@ -93,10 +109,12 @@ class ModelVersion(ModelEntry):
         assert self.rule is not None
         rival = None
         if champion:
+            overlaps = self.run_began is not None and champion.registered > self.run_began
             rival = Rival(
                 version=champion.version,
                 value=champion.metrics.get(self.rule.metric),
-                concurrent=self.run_began is not None and champion.registered > self.run_began,
+                # The champion's own model, with new inference code, cannot be asked to improve on itself.
+                concurrent=overlaps or champion.key == self.key,
             )
         verdict = ModelVerdict(promoted=not objections(self.rule, self.metrics, rival), rival=rival)
         return self.model_copy(update={"verdict": verdict, "approval": verdict.approval})

@@ -20,8 +20,8 @@ main()
 """
 
 
-def build_zipapp() -> bytes:
-    """Return the runtime as a zipapp whose bytes depend on its source alone."""
+def build_zipapp(*, is_compressed: bool = False) -> bytes:
+    """Return the runtime as a zipapp. Uncompressed, its bytes depend on its source alone, and not on zlib."""
     folder = Path(__file__).parent
     sources = {
         f"{_PACKAGE}/{path.relative_to(folder).as_posix()}": path.read_bytes()
@@ -29,10 +29,9 @@ def build_zipapp() -> bytes:
     }
     sources["__main__.py"] = _MAIN.encode()
     buffer = io.BytesIO()
-    # Stored, not compressed: zlib's output differs between its builds.
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_STORED) as archive:
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sorted(sources.items()):
             member = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
             member.external_attr = 0o100644 << 16
-            archive.writestr(member, source)
+            archive.writestr(member, source, zipfile.ZIP_DEFLATED if is_compressed else zipfile.ZIP_STORED)
     return buffer.getvalue()

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 from .errors import SetupError
 
 DEFAULT_REQUIREMENTS = "requirements.txt"
+# As SageMaker's training toolkit names it. The groups are the region, account, domain and repository.
+CODEARTIFACT_VARIABLE = "CA_REPOSITORY_ARN"
+CODEARTIFACT_ARN = r"arn:[\w-]+:codeartifact:([\w-]+):(\d{12}):repository/([\w-]+)/([\w.-]+)"
 _VERSION = 1
 _DEFAULT_PEER_TIMEOUT_SECONDS = 600
 
@@ -20,6 +23,14 @@ class Requirements(NamedTuple):
     packages: list[str]
     offline: bool
     wheel_folders: list[str]
+    # Projects in the code, to install once their dependencies are there.
+    projects: list[str]
+    # For a uv.lock, which `file` then lists: its `unhashed_file`, `torch_libraries` and private `indexes`.
+    lock: dict[str, Any] | None
+    # A pyproject.toml with settings that only uv can follow.
+    uv_project: str | None
+    # A folder that outlives the job.
+    cache_dir: str | None
 
 
 class ClusterSettings(NamedTuple):
@@ -48,18 +59,25 @@ class ClusterSettings(NamedTuple):
 class NodeJob(NamedTuple):
     name: str
     id: str
+    task_key: str
     entry_point: str
     launcher: str
     has_code: bool
     node_setup: list[str]
     downloads: list[dict[str, Any]]
     argv: list[str]
+    # How many of argv come before the hyperparameters.
+    own_arguments: int
+    argument_style: str
     hyperparameters: dict[str, Any]
     environment: dict[str, str]
+    # The task's other variables, which reach the node by the engine.
+    set_by_engine: list[str]
     secret_environment: list[str]
     secret_arguments: list[str]
     channels: list[str]
     unpack_channels: list[str]
+    unpack_beside: list[str]
     scratch_dir: str
     metric_definitions: dict[str, str]
     code: str
@@ -84,6 +102,10 @@ class NodeJob(NamedTuple):
     efa: bool | None
     # Whether all nodes see job.json's own folder. Their machines may then have other users, who can read it.
     shares_job_folder: bool
+
+    def has_variable(self, name: str) -> bool:
+        """Whether the task sets it, and not only the image."""
+        return name in self.environment or name in self.secrets or name in self.set_by_engine
 
     @property
     def regroups(self) -> bool:
@@ -119,18 +141,23 @@ def load_job(path: Path) -> NodeJob:
         return NodeJob(
             name=fields["job_name"],
             id=fields["job_id"],
+            task_key=fields.get("task_key", ""),
             entry_point=fields["entry_point"],
             launcher=fields.get("launcher", "torchrun"),
             has_code=fields.get("has_code", True),
             node_setup=fields.get("node_setup", []),
             downloads=fields.get("downloads", []),
             argv=fields.get("argv", []),
+            own_arguments=fields.get("own_arguments", 0),
+            argument_style=fields.get("argument_style", "flags"),
             hyperparameters=fields.get("hyperparameters", {}),
             environment=fields.get("environment", {}),
+            set_by_engine=fields.get("set_by_engine", []),
             secret_environment=fields.get("secret_environment", []),
             secret_arguments=fields.get("secret_arguments", []),
             channels=fields.get("channels", []),
             unpack_channels=fields.get("unpack_channels", []),
+            unpack_beside=fields.get("unpack_beside", []),
             shares_job_folder=fields.get("shares_job_folder", False),
             scratch_dir=fields.get("scratch_dir", "."),
             metric_definitions=fields.get("metric_definitions", {}),
@@ -163,4 +190,8 @@ def _requirements(fields: dict[str, Any] | None) -> Requirements | None:
         packages=fields.get("packages", []),
         offline=fields.get("offline", False),
         wheel_folders=fields.get("wheel_folders", []),
+        projects=fields.get("projects", []),
+        lock=fields.get("lock"),
+        uv_project=fields.get("uv_project"),
+        cache_dir=fields.get("cache_dir"),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import time
 from collections.abc import AsyncIterator, Collection
@@ -20,10 +21,12 @@ from airflow_sm_torch.job.states import JobState
 from airflow_sm_torch.job.stops import GONE, OVER, Stop
 from airflow_sm_torch.lifecycle.logs.reader import Bookmark
 from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.tracking.state import LEFT_RUNNING, RunState
 from airflow_sm_torch.lifecycle.watch.follower import Follower, WatchOptions
 from airflow_sm_torch.lifecycle.watch.watcher import Watcher
 from airflow_sm_torch.triggers.bookmark import XComBookmark
 from airflow_sm_torch.triggers.handover import outlast_worker
+from airflow_sm_torch.triggers.tracking import STILL_WANTED, end_run
 from airflow_sm_torch.triggers.watchers import watcher_at
 
 
@@ -46,6 +49,7 @@ class TorchJobTrigger(BaseTrigger):
         `[sm_torch] release_timeout`.
     :param find_cause: If true, the cause of a failure is read from the job's last lines, and put in the
         event.
+    :param mlflow_run: Set by a task that has `mlflow`: the run to end if the task is killed.
     :param connection_settings: Further keywords are passed to the back end's hook, such as `verify`,
         `botocore_config` and `aws_conn_id`. A cluster's job needs the last if its checkpoints are in S3.
         They are stored with the trigger, so they must hold no secret.
@@ -62,6 +66,7 @@ class TorchJobTrigger(BaseTrigger):
         stall_timeout: float | None = None,
         stopping: bool = False,
         find_cause: bool = True,
+        mlflow_run: dict[str, Any] | None = None,
         **connection_settings: Any,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -76,6 +81,7 @@ class TorchJobTrigger(BaseTrigger):
         self.stall_timeout = stall_timeout
         self.stopping = stopping
         self.find_cause = find_cause
+        self.mlflow_run = mlflow_run
         check_connection_settings(self._job.place.backend, connection_settings)
         self.connection_settings = connection_settings
         # Set by whoever runs this trigger itself.
@@ -84,6 +90,9 @@ class TorchJobTrigger(BaseTrigger):
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         own = {name: getattr(self, name) for name in _FIELDS}
+        # A triggerer of an earlier release would refuse the keyword.
+        if not self.mlflow_run:
+            del own["mlflow_run"]
         return "airflow_sm_torch.triggers.torch_job.TorchJobTrigger", {**own, **self.connection_settings}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -106,20 +115,28 @@ class TorchJobTrigger(BaseTrigger):
         yield TriggerEvent(report.model_dump(mode="json"))
 
     async def on_kill(self) -> None:
-        if not self.stop_on_kill:
+        if not (self.stop_on_kill or self.mlflow_run):
             return
         # This is also called when the trigger has moved to another triggerer, or its own shuts down.
         state = await in_thread(self._task_state)
-        if state in ("deferred", "up_for_retry"):
+        if state in STILL_WANTED:
             self.log.info("The task is still %s, so job %s is left as it is.", state, self._job.name)
+            return
+        if not self.stop_on_kill:
+            await end_run(self.mlflow_run, LEFT_RUNNING, self.log)
             return
         stop = Stop.for_task_state(state)
         self.log.info("%s", stop.announcement(self._job.name))
-        await self._watcher().stop(self._job.name, stop)
+        # At once, so that neither the engine's outage nor the tracker's holds up the other.
+        ending = asyncio.ensure_future(end_run(self.mlflow_run, RunState.of_stop(stop), self.log))
+        try:
+            await self._watcher().stop(self._job.name, stop)
+        finally:
+            await ending
 
     def _task_state(self) -> str | None:
         state = task_state(self.task_instance) if self.task_instance else None
-        if self.task_instance and state in (*OVER, GONE):
+        if self.task_instance and self.stop_on_kill and state in (*OVER, GONE):
             # Now: by the time that the engine has taken the stop, a Clear may have started a new try.
             with suppress(Exception):
                 discard_store(self.task_instance)

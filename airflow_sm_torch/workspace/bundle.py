@@ -14,6 +14,7 @@ from airflow_sm_torch.workspace.archive import Bundle, BundleFile
 from airflow_sm_torch.workspace.credentials import looks_like_a_key, warnings_about
 from airflow_sm_torch.workspace.ignore import IgnoreRules
 from airflow_sm_torch.workspace.limits import too_many_bytes, too_many_files
+from airflow_sm_torch.workspace.missing import what_is_missing
 from airflow_sm_torch.workspace.walk import SourceFile, Walker, explain_unreadable
 
 __all__ = [
@@ -59,7 +60,9 @@ def collect(
         listed, max_bytes, _SHRINK_BUNDLE
     )
     left_out = [name for name in walker.credentials_left_out if name not in files]
-    return _read(listed, walker.problems + excess, left_out, _DROP_KEY)
+    bundle = _read(listed, walker.problems + excess, left_out, _DROP_KEY)
+    dropped = {name: rule for name, rule in walker.code_left_out.items() if name not in files}
+    return replace(bundle, warnings=(*bundle.warnings, *what_is_missing(dropped, listed)))
 
 
 def collect_input(path: Path, argument: str, *, max_files: int = MAX_INPUT_FILES) -> Bundle:

@@ -35,13 +35,13 @@ def looks_like_a_key(name: str, link: str | None = None) -> bool:
 def warnings_about(left_out: Collection[str], shipped: Collection[str], advice: str) -> Iterator[str]:
     if left_out:
         yield (
-            f"Left out of the bundle, as credentials: {_named(left_out)}. Give the job what it needs in "
+            f"Left out of the bundle, as credentials: {named(left_out)}. Give the job what it needs in "
             "`secrets`. To ship one all the same, add a line !<path> to .smtorchignore."
         )
     if shipped:
-        yield f"Shipped, though it looks like a key or a login: {_named(shipped)}. {advice}"
+        yield f"Shipped, though it looks like a key or a login: {named(shipped)}. {advice}"
 
 
-def _named(names: Collection[str]) -> str:
+def named(names: Collection[str]) -> str:
     rest = len(names) - _MOST_NAMED
     return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -10,8 +10,9 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
+from airflow_sm_torch.job.channels import CLUSTER_PATH
 from airflow_sm_torch.job.errors import Problem
-from airflow_sm_torch.job.spec import CLUSTER_PATH, JobSpec
+from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.workspace.bundle import Bundle, why_left_out
 from airflow_sm_torch.workspace.image.spec import DOCKERFILE
 
@@ -77,13 +78,15 @@ def missing_script(given: str, script: str, bundle: Bundle, folder: Path) -> Ite
     yield Problem("entry_point", given, fix)
 
 
-def missing_module(given: str, module: str, bundle: Bundle) -> Iterator[Problem]:
+def missing_module(given: str, module: str, bundle: Bundle, *, extends_path: bool) -> Iterator[Problem]:
     modules = {
         name.removesuffix(".py").removesuffix("/__main__").replace("/", ".")
         for name in bundle.files
         if name.endswith(".py")
     }
-    if module in modules:
+    # The nodes put src/ on the path. Other folders get there by a requirement or by PYTHONPATH.
+    modules |= {name.removeprefix("src.") for name in modules}
+    if module in modules or (extends_path and any(name.endswith(f".{module}") for name in modules)):
         return
     # The image or the requirements may supply the module, so only an evident slip is refused.
     ours = f"{module.partition('.')[0]}.__init__" in modules

@@ -18,6 +18,7 @@ from airflow_sm_torch.workspace.git_url import (
     is_local_path,
     without_credentials,
 )
+from airflow_sm_torch.workspace.ignore import CHECKOUT_MARK
 
 __all__ = ["CHECKOUT_TIMEOUT_SECONDS", "Checkout", "GitSource", "checkout", "without_credentials"]
 
@@ -87,6 +88,7 @@ def checkout(source: GitSource, *, timeout: float = CHECKOUT_TIMEOUT_SECONDS) ->
             raise _explain(source, str(failure)) from None
         except TimeoutError:
             raise SmTorchError(f"Fetching {url} took more than {timeout:g} seconds.") from None
+        (git.folder / CHECKOUT_MARK).touch()
         yield Checkout(git.folder, commit)
 
 

@@ -36,12 +36,16 @@ _FOLDER_MARKS = {
     "conda-meta": "virtual environments",
     "CACHEDIR.TAG": "caches",
 }
+# Marks a checkout of our own. All its files are committed, so to git no .gitignore applies to them.
+CHECKOUT_MARK = ".git/sm-torch-checkout"
 
 
 class Exclusion(NamedTuple):
     # The rule, worded to follow "is left out by".
     origin: str
     is_credential: bool = False
+    # Whether the rule was written for another tool, and so may not be meant for the job.
+    is_borrowed: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,14 @@ class IgnoreRules:
     torchx: tuple[IgnoreFile, ...] = ()
     own: tuple[IgnoreFile, ...] = ()
     dropped_by: Exclusion | None = None
+    in_checkout: bool = False
 
     @classmethod
     def at_root(cls, root: Path) -> IgnoreRules:
+        in_checkout = any(os.path.lexists(folder / CHECKOUT_MARK) for folder in (root, *root.parents))
         return cls(
-            git=_inherited_gitignores(root),
+            in_checkout=in_checkout,
+            git=() if in_checkout else _inherited_gitignores(root),
             docker=_read(root / ".dockerignore", docker_syntax),
             torchx=_read(root / ".torchxignore", torchx_syntax),
         )._with_files_of(root)
@@ -84,6 +91,7 @@ class IgnoreRules:
                 docker=_sparing(self.docker, folder),
                 torchx=_sparing(self.torchx, folder),
                 own=self.own,
+                in_checkout=self.in_checkout,
             )
         else:
             rules = replace(self, dropped_by=self._why_dropped_whole(folder, is_folder=True))
@@ -98,7 +106,7 @@ class IgnoreRules:
         for files in (self.git, self.torchx):
             rule = _last_match(files, path, is_folder)
             if rule and not rule.pattern.keeps:
-                return Exclusion(rule.origin)
+                return Exclusion(rule.origin, is_borrowed=True)
         if is_credential_store(path):
             return Exclusion("the built-in rule for credentials", is_credential=True)
         kind = _built_in_kind(path, is_folder)
@@ -111,13 +119,13 @@ class IgnoreRules:
         # Unlike git, Docker lets `!` reach into a dropped folder.
         if is_folder and any(file.keeps_something_in(path, after=rule) for file in self.docker):
             return None
-        return Exclusion(rule.origin)
+        return Exclusion(rule.origin, is_borrowed=True)
 
     def _with_files_of(self, folder: Path) -> IgnoreRules:
         outer_git = () if _is_work_tree(folder) else self.git
         return replace(
             self,
-            git=outer_git + _read(folder / ".gitignore", git_syntax),
+            git=() if self.in_checkout else outer_git + _read(folder / ".gitignore", git_syntax),
             own=self.own + _read(folder / ".smtorchignore", git_syntax),
         )
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+from airflow_sm_torch.job.channels import CLUSTER_PATH, is_on_cluster, is_s3, location
 from airflow_sm_torch.job.errors import InvalidJobError, Problem, any_about, noting
-from airflow_sm_torch.job.spec import CLUSTER_PATH, GitConfig, JobSpec, is_on_cluster, is_s3, location
-from airflow_sm_torch.runtime.job import DEFAULT_REQUIREMENTS
+from airflow_sm_torch.job.spec import GitConfig, JobSpec
+from airflow_sm_torch.runtime.job import CODEARTIFACT_ARN, CODEARTIFACT_VARIABLE, DEFAULT_REQUIREMENTS
 from airflow_sm_torch.workspace.bundle import Bundle, collect, collect_input
 from airflow_sm_torch.workspace.entry_point import (
     left_behind,
@@ -21,8 +24,9 @@ from airflow_sm_torch.workspace.entry_point import (
 )
 from airflow_sm_torch.workspace.git import GitSource, checkout
 from airflow_sm_torch.workspace.git_url import is_local_path
-
-_OUTSIDE_REQUIREMENTS = "sm-torch-requirements.txt"
+from airflow_sm_torch.workspace.paths import resolved
+from airflow_sm_torch.workspace.requirements.gathering import RequirementsPlan, gathered
+from airflow_sm_torch.workspace.requirements.luggage import Luggage
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Sources:
     # Where the image holds the code, if it does.
     image_folder: str | None = None
     warnings: list[str] = field(default_factory=list)
+    # For a pyproject.toml or a uv.lock: the further keys of job.json's requirements.
+    project: dict[str, Any] = field(default_factory=dict)
 
 
 @contextmanager
@@ -54,11 +60,12 @@ def gather(spec: JobSpec, base: Path, problems: list[Problem]) -> Iterator[Sourc
     The files of a git checkout last as long as the context.
     """
     sources = Sources(spec.entry_point.removeprefix(CLUSTER_PATH))
-    wanted = spec.requirements or []
-    if len(wanted) == 1 and wanted[0].endswith((".txt", ".in", ".lock")):
-        sources.requirements_file = wanted[0]
-    else:
-        sources.packages = wanted
+    wanted = RequirementsPlan()
+    with noting(problems):
+        wanted = RequirementsPlan.of(spec.requirements or [])
+        wanted = wanted.for_code_in_s3() if is_s3(spec.source_dir) else wanted
+    sources.requirements_file, sources.packages = wanted.file, wanted.packages
+    problems.extend(_index_problems(spec))
     # Without a refused value, the code would be looked for in the wrong place.
     is_placed = not any_about(problems, "entry_point", "launcher", "source_dir", "git_config")
     is_placed &= bool(spec.entry_point)
@@ -71,7 +78,7 @@ def gather(spec: JobSpec, base: Path, problems: list[Problem]) -> Iterator[Sourc
                 root, sources.commit = code.path, code.commit
             if is_placed and not is_s3(spec.source_dir):
                 relative = {path: text for path, text in files.items() if not path.startswith("/")}
-                _collect_code(spec, root, _written(relative, stack)[1], sources, problems)
+                _collect_code(spec, root, relative, sources, problems, stack)
         for name, channel in spec.inputs.items():
             given = location(channel)
             if given is not None and not (is_s3(given) or is_on_cluster(given)):
@@ -106,11 +113,6 @@ def _git_source(config: GitConfig, base: Path) -> GitSource:
     return GitSource(repo, config.branch, config.commit, config.username, config.password, config.token)
 
 
-def resolved(given: str, base: Path) -> Path:
-    # Path's own methods raise for an unknown ~user, and for a long name.
-    return Path(os.path.normpath(base / os.path.expanduser(given.removeprefix("file://"))))  # noqa: PTH111
-
-
 def _local_path(argument: str, given: str, base: Path) -> Path:
     if "://" in given and not given.startswith("file://"):
         raise InvalidJobError(Problem(argument, given, "Give a local path, or a URI that starts with s3://."))
@@ -124,8 +126,14 @@ def _local_path(argument: str, given: str, base: Path) -> Path:
 
 
 def _collect_code(
-    spec: JobSpec, root: Path, texts: Mapping[str, Path], sources: Sources, problems: list[Problem]
+    spec: JobSpec,
+    root: Path,
+    files: Mapping[str, str],
+    sources: Sources,
+    problems: list[Problem],
+    stack: ExitStack,
 ) -> None:
+    texts = _written(files, stack)[1]
     source: Path | None
     is_script = spec.module is None and not spec.entry_point_is_on_nodes and spec.entry_point not in texts
     if spec.source_dir or spec.git_config:
@@ -143,9 +151,16 @@ def _collect_code(
         source, folder = None, root
         problems.extend(left_behind(spec, root, texts))
 
-    extra_files: Mapping[str, Path] = {}
+    luggage = Luggage(folder, holds_folder=source == folder)
     with noting(problems):
-        extra_files = _place_requirements(sources, folder, root)
+        given = RequirementsPlan(sources.requirements_file, sources.packages)
+        wanted = gathered(given, spec, luggage, lambda name: _local_path("requirements", name, root))
+        sources.requirements_file, sources.packages, sources.project = (
+            wanted.file,
+            wanted.packages,
+            wanted.project,
+        )
+    extra_files = {**luggage.files, **_written(luggage.texts, stack)[1]}
     dependencies = [resolved(dependency, root) for dependency in spec.dependencies]
     sources.bundle = collect(source, dependencies=dependencies, extra_files={**extra_files, **texts})
     sources.warnings += sources.bundle.warnings
@@ -153,22 +168,20 @@ def _collect_code(
     sources.wheel_folders = sorted({str(PurePosixPath(name).parent) for name in wheels})
     if spec.requirements is None and DEFAULT_REQUIREMENTS in sources.bundle.files:
         sources.requirements_file = DEFAULT_REQUIREMENTS
+    installs = bool(sources.requirements_file or sources.packages)
     if is_script:
         problems.extend(missing_script(spec.entry_point, sources.entry_point, sources.bundle, folder))
     elif spec.module is not None:
-        problems.extend(missing_module(spec.entry_point, spec.module, sources.bundle))
+        extends_path = installs or bool(spec.node_setup) or "PYTHONPATH" in spec.environment
+        problems.extend(
+            missing_module(spec.entry_point, spec.module, sources.bundle, extends_path=extends_path)
+        )
     elif source:
-        installs = bool(sources.requirements_file or sources.packages)
         problems.extend(missing_program(spec, sources.bundle, folder, sources.warnings, installs=installs))
 
 
-def _place_requirements(sources: Sources, folder: Path, root: Path) -> Mapping[str, Path]:
-    given = sources.requirements_file
-    if given is None:
-        return {}
-    path = resolved(given, folder)
-    if not os.path.isfile(path):  # noqa: PTH113
-        path = _local_path("requirements", given, root)
-    inside = path.is_relative_to(folder)
-    sources.requirements_file = path.relative_to(folder).as_posix() if inside else _OUTSIDE_REQUIREMENTS
-    return {sources.requirements_file: path}
+def _index_problems(spec: JobSpec) -> Iterator[Problem]:
+    arn = spec.environment.get(CODEARTIFACT_VARIABLE, "").strip()
+    if arn and spec.requirements != [] and not re.fullmatch(CODEARTIFACT_ARN, arn):
+        fix = "Write arn:aws:codeartifact:<region>:<account>:repository/<domain>/<name>."
+        yield Problem(f"environment[{CODEARTIFACT_VARIABLE!r}]", arn, fix)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from airflow_sm_torch.job.errors import Problem
-from airflow_sm_torch.workspace.ignore import IgnoreRules
+from airflow_sm_torch.workspace.ignore import Exclusion, IgnoreRules
 from airflow_sm_torch.workspace.patterns import IgnoreFileError
 
 
@@ -40,6 +40,8 @@ class Walker:
     def __init__(self, *, use_ignore_rules: bool) -> None:
         self.problems: list[Problem] = []
         self.credentials_left_out: list[str] = []
+        # What the job may miss, each with the rule that drops it.
+        self.code_left_out: dict[str, str] = {}
         self._use_ignore_rules = use_ignore_rules
 
     def walk(self, path: Path, argument: str, name: str | None = None) -> Iterator[SourceFile]:
@@ -75,8 +77,7 @@ class Walker:
                 try:
                     is_folder = entry.is_dir()
                     if rules and (exclusion := rules.why_dropped(entry.path, is_folder)):
-                        if exclusion.is_credential:
-                            self.credentials_left_out.append(folder.prefix + entry.name + "/" * is_folder)
+                        self._note(folder.prefix + entry.name + "/" * is_folder, entry.path, exclusion, rules)
                         continue
                     if is_folder:
                         pending.append(_enter(folder, entry, rules))
@@ -90,6 +91,12 @@ class Walker:
                     if not (rules and any(rules.why_dropped(entry.path, kind) for kind in (False, True))):
                         fix = explain_unreadable(Path(entry.path), error)
                         self.problems.append(Problem.about(argument, fix))
+
+    def _note(self, name: str, path: str, exclusion: Exclusion, rules: IgnoreRules) -> None:
+        if exclusion.is_credential:
+            self.credentials_left_out.append(name)
+        elif exclusion.is_borrowed and (rules.in_checkout or os.path.lexists(f"{path}/__init__.py")):
+            self.code_left_out[name] = exclusion.origin
 
     def _rules_inside(self, folder: _Folder) -> IgnoreRules | None:
         if folder.outer_rules:

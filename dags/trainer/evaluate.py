@@ -1,22 +1,21 @@
-"""Measures the accuracy of the model in the input `model`."""
+"""Measures the accuracy of the input `model` on the held-out points of the input `data`."""
 
-import io
 import json
 import os
-import tarfile
+import shutil
 from pathlib import Path
 
 import torch
-from train import accuracy, build_model
+from retrain import read_points
+from train import build_model
 
-folder = Path(os.environ["SM_CHANNEL_MODEL"])
-if (folder / "model.tar.gz").exists():  # SageMaker packs what a job saves.
-    with tarfile.open(folder / "model.tar.gz") as archive:
-        [member] = [member for member in archive if Path(member.name).name == "model.pt"]
-        saved = archive.extractfile(member).read()
-else:
-    saved = (folder / "model.pt").read_bytes()
-
+weights = Path(os.environ["SM_CHANNEL_MODEL"], "model.pt")
 model = build_model()
-model.load_state_dict(torch.load(io.BytesIO(saved)))
-print(json.dumps({"metrics": {"accuracy": accuracy(model, torch.device("cpu"))}}))
+model.load_state_dict(torch.load(weights))
+
+points, arms = read_points(Path(os.environ["SM_CHANNEL_DATA"], "held-out"))
+accuracy = (model(points).argmax(dim=1) == arms).float().mean().item()
+print(json.dumps({"metrics": {"accuracy": round(accuracy, 4)}}))
+
+# So that this job's result has both the model and its score, for the gate.
+shutil.copy(weights, os.environ["SM_MODEL_DIR"])

@@ -20,6 +20,15 @@ SAGEMAKER = pytest.param("sagemaker", marks=pytest.mark.needs_program)
 EXAMPLE = Path(__file__).parents[2] / "dags" / "trainer" / "train.py"
 
 
+def on_every_engine(*, thorough):
+    """As the fixture `engine` does, but leaving the clusters in `thorough` to `make test-all`."""
+    clusters = (
+        pytest.param(name, marks=[on_clusters, *[pytest.mark.thorough] * (name in thorough)])
+        for name in CLUSTERS
+    )
+    return pytest.mark.parametrize("engine", ["local", SAGEMAKER, *clusters], indirect=True)
+
+
 class Engine(ContractEngine):
     cluster = None
 

@@ -79,6 +79,7 @@ def changes_of_work(folder, double):
         "image_uri": common("image_uri", IMAGE, f"{IMAGE}1", "sagemaker"),
         "inputs": common("inputs", channel(), channel(S3DataDistributionType="FullyReplicated"), "sagemaker"),
         "environment": common("environment", {"SEED": "1"}, {"SEED": "2"}),
+        "argument_style": common("argument_style", "flags", "hydra", hyperparameters={"lr": 1}),
         "macros": common("macros", False, True),
         "python": option("slurm", "python", "/a/python", "/b/python"),
         "container_engine": option("local", "container_engine", None, "docker", image_uri=IMAGE),

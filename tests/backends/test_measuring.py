@@ -47,6 +47,9 @@ def test_metrics_are_true_through_masks_colours_and_redraws(engine, task_log, lo
     final = {"loss": 0.8751, "train_loss": 0.5, "coloured": 0.2, "diverged": None, "bar": 0.25}
     assert (result["metrics"], result["model_is_empty"]) == (final, False)
     assert engine.hook.describe(result).metrics == final
+    spans = {"loss": (0.2, 0.8751), "train_loss": (0.5, 0.5), "coloured": (0.2, 0.2), "diverged": (0.1, 0.1)}
+    best = {name: {"min": low, "max": high} for name, (low, high) in {**spans, "bar": (0.25, 99)}.items()}
+    assert result["best_metrics"] == engine.hook.describe(result).best_metrics == best
     assert "los***1" in task_log()
     assert "0.875" not in "".join(engine.lines(task))
 

@@ -288,6 +288,7 @@ def test_a_function_runs_on_it_and_returns_its_value(engine):
     assert called(function, [1, 2, 3]).run() == {"total": 6, "ranks": "2"}
 
 
+@pytest.mark.thorough
 def test_the_command_line_plans_runs_shows_lists_and_cancels(engine, monkeypatch):
     monkeypatch.setenv("HOME", str(engine.folder))
     scripts = {"fit.py": "import sys\nprint('got', sys.argv[1:])", "wait.sh": "exec sleep 600"}

@@ -52,7 +52,11 @@ def started(earlier, engine, script, **arguments):
     """A task of the earlier release that runs a shell script on the engine."""
     task = engine.task({"fit.sh": script}, launcher="plain", entry_point="fit.sh", retries=1, **arguments)
     names = ("task_id", "retries", "backend", "conn_id", "options", *JobSpec.model_fields)
-    given = json.loads(json.dumps({name: getattr(task.operator, name) for name in names}, default=str))
+    # It does not know the arguments that have been added since.
+    unset = type(task.operator)(task_id="unset", entry_point="unset.py")
+    values = {name: getattr(task.operator, name) for name in names}
+    changed = {name: value for name, value in values.items() if value != getattr(unset, name)}
+    given = json.loads(json.dumps(changed, default=str))
     file = dag_file(engine.folder / "dag.py", f"fit = TorchJobOperator(**{given!r})")
     return earlier.start(file, "fit", task.run_id)
 
@@ -93,6 +97,9 @@ def test_a_task_that_deferred_before_the_upgrade_finishes_after_it(earlier, engi
     assert old.result.items() <= result.items()
     assert (result["state"], result["metrics"]) == ("SUCCEEDED", {"loss": 0.25, "f1": 0.75})
     assert (result["metrics_incomplete"], result["model_is_empty"]) == (False, False)
+    # Its nodes may have sent no extremes, and then its last values must not stand in for them.
+    true = {"loss": {"min": 0.25, "max": 0.9}, "f1": {"min": 0.75, "max": 0.75}}
+    assert result["best_metrics"] in ({}, true)
     assert engine.read_model(result["model_uri"]) == {"model": b"weights\n"}
     assert task.xcoms["sm_torch_success"]["job_handle"] == job
     assert hook.describe(job).metrics == result["metrics"]

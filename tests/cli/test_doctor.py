@@ -9,7 +9,7 @@ import pytest
 
 from airflow_sm_torch.cli import main
 from tests.cli.test_command_line import sm_torch
-from tests.conftest import aws_connection
+from tests.conftest import aws_connection, by_role
 from tests.docs.manual import CONNECTION_POLICY, ROLE_POLICY
 from tests.support.sagemaker_double import ACCOUNT
 
@@ -305,7 +305,7 @@ def test_the_defaults_file_and_aws_images_serve_an_assumed_role(account, tmp_pat
         "Role"
     ]
     account.iam.put_role_policy(RoleName="Worker", PolicyName="manual", PolicyDocument=CONNECTION_POLICY)
-    account.connect(role_arn=worker["Arn"], service_config={"sts": {"endpoint_url": account.double.url}})
+    account.connect(**by_role(account.double.url, worker["Arn"]))
     account.trust(
         trusting(Condition={"ArnLike": {"aws:SourceArn": f"arn:aws:sagemaker:*:{ACCOUNT}:*/team-*"}})
     )

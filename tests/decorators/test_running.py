@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import numpy
 import pytest
 from airflow.sdk.exceptions import TaskDeferred
 
@@ -95,12 +96,41 @@ def test_source_arguments_and_modules_arrive_unchanged(local_root, tmp_path, tas
     assert SECRET not in task_log() + str(task.xcoms) + str(task.store)
 
 
+@pytest.mark.slow
+def test_torchscript_reads_annotations_and_numpys_numbers_travel_both_ways(local_root, tmp_path):
+    text = """
+        from pathlib import Path
+
+        @task.torch(deferrable=False, poll_interval=0.1)
+        def scaled(factor: Path) -> Path:
+            from typing import List, Optional
+            import numpy, torch
+
+            class Scale(torch.nn.Module):
+                scale: float
+                bias: Optional[int]
+
+                def __init__(self, scale: Path):
+                    super().__init__()
+                    self.scale, self.bias = scale, None
+
+                def forward(self, x: torch.Tensor, more: List[int]) -> torch.Tensor:
+                    return x * self.scale + more[0]
+
+            total = torch.jit.script(Scale(factor / 2))(torch.ones(1), [1])
+            return [total.numpy()[0], numpy.int64(factor), type(factor).__name__]
+        """
+    scaled = define(tmp_path / "nightly.py", text)["scaled"]
+
+    assert called(scaled, numpy.int64(3)).run() == [2.5, 3, "int"]
+
+
 ENDINGS = """
     @task.torch(deferrable=False, poll_interval=0.1)
     def fit(ending):
         if ending == "numpy":
             import numpy
-            return {"loss": [numpy.float32(1)]}
+            return {"loss": [numpy.ones(2)]}
         return {}["label"]
     """
 
@@ -110,7 +140,7 @@ ENDINGS = """
     ("ending", "message"),
     [
         ("raise", r"""/nightly.py", line 6, in fit\s+return {}\["label"\]"""),
-        ("numpy", r"result\['loss'\]\[0\] is of type numpy.float32.*\.item\(\)"),
+        ("numpy", r"result\['loss'\]\[0\] is of type numpy.ndarray.*\.item\(\)"),
     ],
     ids=["raise", "numpy"],
 )

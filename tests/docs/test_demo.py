@@ -38,14 +38,16 @@ def demo(python):
     return lambda *arguments, **expected: python("scripts/demo.py", *arguments, **expected)
 
 
-def test_the_second_job_of_the_chain_evaluates_the_first_ones_model(demo):
+def test_the_chain_prepares_trains_evaluates_and_promotes(demo):
     output = demo("chain")
 
     assert_shown("chain-jobs", output)
-    trained, evaluated = re.search(r"(?s)\] accuracy=(\S+).*\n  accuracy: (\S+)", output).groups()
-    assert float(evaluated) == float(trained) > 0.95
+    evaluated = re.search(r"\nevaluate: success\n  accuracy: (\S+)", output)[1]
+    assert float(evaluated) > 0.95
+    assert f"is the champion, with accuracy={evaluated}." in output
 
 
+@pytest.mark.thorough
 def test_the_sweeps_best_trial_becomes_the_champion(demo):
     output = demo("sweep")
 
@@ -55,6 +57,7 @@ def test_the_sweeps_best_trial_becomes_the_champion(demo):
     assert_shown("sweep", output)
 
 
+@pytest.mark.thorough
 def test_a_functions_result_is_printed(demo):
     assert_shown("functions", demo("torch_function"))
 

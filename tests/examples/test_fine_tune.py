@@ -24,6 +24,7 @@ def operator():
 
 
 @pytest.mark.needs_download
+@pytest.mark.thorough
 def test_the_fine_tune_lowers_its_loss_and_saves_a_model_that_loads(operator, local_root):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

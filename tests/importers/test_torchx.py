@@ -186,6 +186,11 @@ def test_the_components_spelling(read, project):
     assert read(text + "\n[cli:run]\nworkspace =").arguments["entry_point"] == "cluster://fit.py"
 
 
+def test_only_torchxs_own_macros_expand_in_its_file(read):
+    arguments = read(DDP + "script_args = a=${output_dir}/${app_id} b=$${model_dir}").arguments
+    assert arguments["arguments"] == ["a=$${output_dir}/${app_id}", "b=$${model_dir}"]
+
+
 def test_a_script_at_home_travels_alone(tmp_path):
     script = tmp_path / "home/fit.py"
     script.touch()

@@ -167,7 +167,7 @@ def test_native_rendering_leaves_alone_what_is_no_template(tmp_path, local_root)
     [
         ({"requirements": "numpy pandas"}, "one package in each item"),
         ({"requirements": ["numpy>=2, pandas"]}, "one package in each item"),
-        ({"requirements": "pyproject.toml"}, "Give a requirements.txt"),
+        ({"requirements": "environment.yaml"}, "Give a requirements.txt"),
         ({"hyperparameters": {"--lr": 1}}, "Leave the dashes out"),
         ({"instance_type": "ml.g5.xlarge"}, "Put it in `options`"),
     ],

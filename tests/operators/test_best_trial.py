@@ -131,6 +131,24 @@ def test_no_trial_is_ranked_until_all_metrics_are_final(rig):
     assert (alone["metrics"], alone["metrics_incomplete"]) == ({"loss": 0.9}, False)
 
 
+def test_a_sweep_can_rank_by_the_best_values(task_log):
+    trials = [
+        result("steady", 0.4, best_metrics={"loss": {"min": 0.4, "max": 3}}),
+        result("overfitted", 0.9, best_metrics={"loss": {"min": 0.2, "max": 2}}),
+        result("of-an-earlier-release", 0.1),
+    ]
+
+    def winner(**arguments):
+        return Task(TorchBestTrialOperator(trials=trials, **PICK | arguments)).run()["job_name"]
+
+    assert winner() == "of-an-earlier-release"
+    assert winner(rank_by="best") == "overfitted"
+    assert task_log.lines("(of-an-earlier-release): Its best_metrics has no min of loss.")
+    assert winner(rank_by="best", direction="max") == "steady"
+    with pytest.raises(RefusedArgumentsError, match=r"rank_by.*lowest(.|\n)*best"):
+        winner(rank_by="lowest")
+
+
 def test_bad_arguments():
     with pytest.raises(RefusedArgumentsError, match=r"2 problems(.|\n)*direction(.|\n)*min_trials"):
         TorchBestTrialOperator(trials=[], **PICK | {"direction": "lowest"}, min_trials=0)

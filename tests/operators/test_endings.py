@@ -10,7 +10,7 @@ from airflow_sm_torch.job.owner import DETACHED_TAG
 from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.testing.tasks import TaskStateStore, fire
 from airflow_sm_torch.testing.waiting import in_background, until
-from tests.conftest import aws_connection
+from tests.conftest import aws_connection, by_role
 from tests.operators.rig import XCOMS, XCOMS_OF_SUCCESS, deferred_or_not
 from tests.support.sagemaker_double import Script
 from tests.support.tasks import ROLE
@@ -45,6 +45,7 @@ def test_a_success_gives_the_result_the_xcoms_and_the_story(rig, task_log, defer
         "output_uri": "s3://results/runs/fit/output/output.tar.gz",
         "checkpoint_uri": "s3://results/runs/fit/checkpoints",
         "metrics": {"loss": 0.25},
+        "best_metrics": {},
         "model_is_empty": False,
         "metrics_incomplete": True,
         **dict.fromkeys(("spot_saving", "estimated_cost", "price_per_hour", "price_source", "currency")),
@@ -247,7 +248,7 @@ def test_a_worker_that_was_told_to_end_submits_nothing(rig):
 
 def test_a_role_session_is_renewed_on_the_worker(rig, monkeypatch):
     url = rig.double.url
-    connection = aws_connection(url, role_arn=ROLE, service_config={"sts": {"endpoint_url": url}})
+    connection = aws_connection(url, **by_role(url, ROLE))
     monkeypatch.setenv("AIRFLOW_CONN_AWS_DEFAULT", connection)
     # So short that botocore takes each session for one about to expire.
     rig.double.session_seconds = 300

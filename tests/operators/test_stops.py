@@ -19,7 +19,7 @@ from airflow_sm_torch.job.stops import STOP_TAG, Stop, StopCause
 from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.testing.tasks import Task
 from airflow_sm_torch.testing.waiting import in_background, until
-from tests.conftest import aws_connection
+from tests.conftest import aws_connection, by_role
 from tests.operators.test_finishing import ONE_TRY, time_out
 from tests.support.sagemaker_double import Script
 
@@ -112,9 +112,7 @@ def test_a_note_that_hangs_is_overtaken_by_the_stop(rig):
 
 @pytest.mark.slow
 def test_a_slow_login_does_not_use_up_the_notes_head_start(double, monkeypatch):
-    by_role = {"role_arn": "arn:aws:iam::123456789012:role/Airflow"}
-    by_role["service_config"] = {"sts": {"endpoint_url": double.url}}
-    monkeypatch.setenv("AIRFLOW_CONN_AWS_DEFAULT", aws_connection(double.url, **by_role))
+    monkeypatch.setenv("AIRFLOW_CONN_AWS_DEFAULT", aws_connection(double.url, **by_role(double.url)))
     job = double.add_job("theirs", status="InProgress")
     login, description = double.faults.hold("AssumeRole"), double.faults.hold("DescribeTrainingJob")
     stopping = in_background(lambda: SageMakerTorchHook().backend.stop("theirs", BY_ALICE))

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from airflow_sm_torch.testing.waiting import until
-from tests.conftest import aws_connection
+from tests.conftest import aws_connection, by_role
 from tests.real_airflow.test_chaos_processes import ends_well_with_one_job
 
 
@@ -66,10 +66,7 @@ def test_expired_credentials_are_waited_out(chaos):
 
 def test_a_job_outlasts_its_role_session_in_worker_and_trigger(chaos):
     double = chaos.double
-    sts = {"sts": {"endpoint_url": double.url}}
-    connection = json.loads(
-        aws_connection(double.url, role_arn="arn:aws:iam::123456789012:role/Airflow", service_config=sts)
-    )
+    connection = json.loads(aws_connection(double.url, **by_role(double.url)))
     chaos.api(
         "POST",
         "connections",

@@ -187,6 +187,7 @@ def test_an_editor_logs_in_and_stops_a_mapped_tasks_job_from_its_tab(airflow, vi
     assert (event["map_index"], json.loads(event["extra"])) == (0, {"job_handle": task.xcom("job_handle")})
 
 
+@pytest.mark.thorough
 def test_a_local_job_of_a_million_lines_leaves_the_page_usable(airflow, visits):  # noqa: F811
     task = airflow.run("local_wait")
     task.says("waiting</b>")

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.real_airflow.browsing import cause, chart, photograph, visits  # noqa: F401
@@ -47,6 +48,7 @@ def test_colours_bars_ranks_and_errors_read_as_they_were_meant(airflow, visits):
     photograph(page, "unknown")
 
 
+@pytest.mark.thorough
 def test_the_readmes_dag_is_drawn_by_step(airflow, visits):  # noqa: F811
     task = airflow.run("local_training")
     task.reaches("success", timeout=300)

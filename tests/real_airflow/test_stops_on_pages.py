@@ -7,7 +7,7 @@ from tests.real_airflow.browsing import cause, chart, photograph, visits, with_t
 from tests.support.endings import last_line
 
 
-@pytest.mark.core(always=True)
+@pytest.mark.core
 @with_tabs
 def test_the_earlier_job_shows_while_it_saves_after_a_clear_and_after_a_refused_try(airflow, visits):  # noqa: F811
     task = airflow.run("third_try_refused")

@@ -67,6 +67,7 @@ def test_the_sagemaker_example_trains_on_two_hosts(airflow, isolated):
         assert accuracy_of(model.extractfile(member)) > 0.95
 
 
+@pytest.mark.thorough
 @pytest.mark.oldest(instead=True)
 def test_the_local_example_trains_on_two_nodes(airflow):
     task = airflow.run("local_training")

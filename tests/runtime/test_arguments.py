@@ -39,7 +39,8 @@ def test_module_runs_with_a_relative_import_and_the_images_sitecustomize(cluster
         """
         import json, os, sys, sitecustomize
         from .model import DEPTH
-        print("seen", json.dumps([__name__, DEPTH, sitecustomize.OWNER, os.environ["PYTHONPATH"]]))
+        after_the_hook = os.environ["PYTHONPATH"].partition(":")[2]
+        print("seen", json.dumps([__name__, DEPTH, sitecustomize.OWNER, after_the_hook]))
         assert not any("runtime.pyz" in entry for entry in sys.path)
         """,
     )

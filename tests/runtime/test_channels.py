@@ -19,6 +19,12 @@ def channel(root, name):
     return folder
 
 
+def job_with(folder, **fields):
+    needed = dict.fromkeys(("job_name", "job_id", "entry_point", "code", "checkpoint_dir", "master_port"), "")
+    (folder / "job.json").write_text(json.dumps({"v": 1, **needed, "channels": ["model"], **fields}))
+    return load_job(folder / "job.json")
+
+
 def test_script_finds_the_model_unpacked_and_the_channel_stays_as_it_was(cluster, tmp_path):
     root, scratch = cluster.folder / "algo-1", tmp_path / "scratch"
     scratch.mkdir()
@@ -53,13 +59,33 @@ def test_script_finds_the_model_unpacked_and_the_channel_stays_as_it_was(cluster
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("members", "files", "warning"),
+    [
+        ([*WEIGHTS, ("model.tar.gz", tarfile.REGTYPE, "")], ["weights"], "has model.tar.gz already"),
+        ([*WEIGHTS, ("../outside", tarfile.REGTYPE, "")], [], "has only model.tar.gz, not its files"),
+        ([], [], "holds no file"),
+    ],
+    ids=["namesake", "unsafe", "empty"],
+)
+def test_a_results_archive_stays_whatever_it_holds(tmp_path, monkeypatch, capfd, members, files, warning):
+    monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(tmp_path))
+    archive = channel(tmp_path, "model") / "model.tar.gz"
+    pack(archive, members)
+    content = archive.read_bytes()
+
+    folders = Channels(Layout(), Console()).prepare(job_with(tmp_path, unpack_beside=["model"]))
+
+    assert folders == {"model": archive.parent}
+    assert sorted(path.name for path in archive.parent.iterdir()) == ["model.tar.gz", *files]
+    assert archive.read_bytes() == content
+    assert warning in capfd.readouterr().out
+
+
 def test_model_that_leads_outside_its_archive_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(tmp_path))
     pack(channel(tmp_path, "model") / "model.tar.gz", [("../outside", tarfile.REGTYPE, "")])
-    needed = dict.fromkeys(("job_name", "job_id", "entry_point", "code", "checkpoint_dir", "master_port"), "")
-    job = {"v": 1, **needed, "channels": ["model"], "unpack_channels": ["model"]}
-    (tmp_path / "job.json").write_text(json.dumps(job))
 
     with pytest.raises(SetupError, match="outside in the model archive leads outside"):
-        Channels(Layout(), Console()).prepare(load_job(tmp_path / "job.json"))
+        Channels(Layout(), Console()).prepare(job_with(tmp_path, unpack_channels=["model"]))
     assert not (tmp_path / "outside").exists()

@@ -57,6 +57,7 @@ class Measured:
         lines = self.log.split("\n")
         self.said = list(filter(None, map(messages.parse, lines)))
         self.final = tally.from_messages(self.said)
+        self.best = tally.as_best_metrics(tally.spans_from_messages(self.said))
         self.stream = StreamMetrics(definitions)
         samples = self.stream.take([LogLine(0, "algo-1", line) for line in lines])
         self.points = [(name, sample.step, sample.value) for name, sample in samples]
@@ -125,11 +126,47 @@ def test_a_flood_keeps_its_spikes_its_nan_and_its_last_value_in_bounded_messages
     assert max(map(len, measured.log.split("\n"))) <= messages.LONGEST_BYTES
 
 
+@pytest.mark.parametrize(
+    ("regex", "odd_line", "lowest"),
+    [
+        (r"loss=(\S+)", "loss=1e-05", 1e-5),
+        (r"loss=([0-9.]+)", "loss=0.5", 0.5),
+        (r"(?i)LOSS=([-+.e\d]+)", "loss=-3", -3),
+        # To skim these would give a wrong value.
+        (r"loss=([0-9.]+)", "loss=3e-05", None),
+        (r"loss=([0-9.]+)", "loss=-3", None),
+        (r"loss=(\S+)", "loss= 0.5", None),
+        (r"loss=(\S+)", "loss=1\nloss=3 loss=0.5", None),
+    ],
+)
+def test_a_floods_best_values_are_exact_or_left_out(regex, odd_line, lowest):
+    lines = ["loss=2", "loss=4"] * LINES_READ[0]
+    chunks = [*in_chunks(lines), *in_chunks([*lines[:999], odd_line, *lines[:1000]])]
+
+    measured = Measured({"loss": regex}, chunks, keeps_output=False)
+
+    assert measured.final == {"loss": 4}
+    assert measured.best == ({} if lowest is None else {"loss": {"min": lowest, "max": 4}})
+
+
+def test_best_values_outlast_a_restart_and_are_those_of_the_rank_that_gives_the_last():
+    log = Log()
+    collector = MetricCollector(log)
+    for output in (b"loss=1\nloss=nan\nloss=5\n", b"loss=3\n"):
+        collector.start(LOSS, [0, 1])
+        collector.take(1, b"loss=0\n")
+        collector.take(0, output)
+    collector.report()
+
+    said = [messages.parse(line) for line in log.text.decode().splitlines()]
+    assert tally.spans_from_messages(said) == {"loss": (1, 5)}
+
+
 def test_past_all_allowances_the_last_value_is_still_exact_and_the_log_says_what_is_not():
     lines = ["loss=1"] * 3 * LINES_SKIMMED[0]
     measured = Measured(LOSS, in_chunks([*lines, "loss=0.25", "done"]), keeps_output=False)
 
-    assert measured.final == {"loss": 0.25}
+    assert (measured.final, measured.best) == ({"loss": 0.25}, {})
     assert measured.log.count("Their curves are samples") == 1
 
 
@@ -138,7 +175,7 @@ def test_a_regex_that_backtracks_skips_ordinary_lines_and_is_given_up_on_another
 
     chunks = [b"train loss=0.5\n", f"{ORDINARY} loss=0.25\n".encode(), b"acc=1\n"]
     measured = Measured({**SLOW, "acc": r"acc=(\d)"}, chunks)
-    assert measured.final == {"loss": None, "acc": 1}
+    assert (measured.final, measured.best) == ({"loss": None, "acc": 1}, {"acc": {"min": 1, "max": 1}})
     assert "metric_definitions['loss'] took over" in measured.log
 
 

@@ -40,7 +40,9 @@ def test_lines_of_two_ranks_arrive_whole_unchanged_and_masked(cluster):
     assert counts["loss=0.25"] == counts["10%\r100%"] == counts["*** 1234 ['--password', '***']"] == 2
     assert (node.root / "log").read_bytes().count(b"\n\xff no line end\n") >= 1
     assert "half" not in node.log
-    assert "[sm-torch]" not in node.log
+    # At this log level, only the warning.
+    [own] = [line for line in node.lines if "[sm-torch]" in line]
+    assert "have formed no process group" in own
     assert messages.parse(node.lines[0])["kind"] == "start"
 
 

@@ -67,6 +67,22 @@ def test_trainer_under_a_shell_script_gets_to_save(cluster):
     assert node.ends_with(143).script_lines == ["started", "saved"]
 
 
+def test_a_stop_that_comes_during_a_fork_is_not_lost(cluster):
+    cluster.write("train.py", "")
+    stopping = """
+        import os, signal
+        forked = []
+        def stop():
+            if forked:
+                signal.raise_signal(signal.SIGTERM)
+        os.register_at_fork(after_in_child=lambda: forked.append(True), after_in_parent=stop)
+    """
+    image = cluster.write("image/sitecustomize.py", stopping).parent
+    node = cluster.start("algo-1", ["algo-1", "algo-2"], inherited={"PYTHONPATH": str(image)})
+
+    assert "[sm-torch] Stopped during set-up." in node.ends_with(143).lines
+
+
 def test_stop_while_waiting_for_the_other_nodes(cluster):
     cluster.write("train.py", "")
     node = cluster.start("algo-1", ["algo-1", "algo-2"])

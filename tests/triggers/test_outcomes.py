@@ -4,6 +4,7 @@ import pytest
 
 from airflow_sm_torch import JobState
 from airflow_sm_torch.job.states import FailureClass
+from airflow_sm_torch.runtime.reporting import messages
 from tests.triggers.triggerer import all_seen, more_calls, running
 
 DESCRIBE = "DescribeTrainingJob"
@@ -108,6 +109,20 @@ def test_silence_ends_the_wait_and_each_line_puts_that_off(double, triggerer, jo
     report = watch.report()
     assert (report.outcome, report.waited) == ("stalled", "1 h")
     assert bool(watch.log.of()) is stream_logs
+
+
+def test_a_nodes_word_that_it_is_alive_puts_it_off_too_and_is_not_shown(double, triggerer, job, skip_ahead):
+    watch = triggerer.watch(job, stall_timeout=HOUR)
+    all_seen([watch])
+    for _ in range(2):
+        job.log(messages.render("alive"))
+        more_calls(double, "DescribeLogStreams")
+        skip_ahead(0.75 * HOUR)
+        more_calls(double, "DescribeLogStreams")
+        assert watch.waiting
+    skip_ahead(0.5 * HOUR)
+
+    assert (watch.report().outcome, watch.log.of()) == ("stalled", [])
 
 
 def test_silence_before_training_is_no_stall(double, triggerer, job, skip_ahead):

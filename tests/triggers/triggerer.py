@@ -12,7 +12,7 @@ from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.testing.tasks import rebuilt
 from airflow_sm_torch.testing.waiting import until
-from tests.conftest import aws_connection
+from tests.conftest import aws_connection, by_role
 
 POLL_INTERVAL = 0.05
 
@@ -143,8 +143,6 @@ def sign_off(job, host="algo-1", code=0):
 def use_role(monkeypatch, double, conn_id):
     """Every session of this connection begins with an AssumeRole, which the double counts."""
     connection = aws_connection(
-        double.url,
-        role_arn=f"arn:aws:iam::123456789012:role/{conn_id}",
-        service_config={"sts": {"endpoint_url": double.url}},
+        double.url, **by_role(double.url, f"arn:aws:iam::123456789012:role/{conn_id}")
     )
     monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", connection)

@@ -14,10 +14,10 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.base import Backend, Job, Plan
 from airflow_sm_torch.backends.cluster.options import ClusterOptions
 from airflow_sm_torch.backends.outputs import read_output
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import Arguments, Word
 from airflow_sm_torch.job.handle import Place
-from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.job.validation import validate
 from airflow_sm_torch.runtime.reporting import messages
 

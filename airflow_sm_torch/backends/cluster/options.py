@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from airflow_sm_torch.backends.options import EngineOptions
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import Problem, suggest
 from airflow_sm_torch.job.fields import (
@@ -16,7 +17,7 @@ from airflow_sm_torch.job.fields import (
     at_most,
     matching,
 )
-from airflow_sm_torch.job.spec import JobSpec, is_s3
+from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.runtime.setup.instances import HARDWARE, Hardware, ec2_name
 
 AbsolutePath = Annotated[Word, matching(r"/.*", "Give an absolute path on the nodes.")]

@@ -10,8 +10,8 @@ from airflow_sm_torch.backends.base import Job, Plan, Submission
 from airflow_sm_torch.backends.cluster.card import JobCard
 from airflow_sm_torch.backends.cluster.results import Results, saves_results
 from airflow_sm_torch.backends.launch import launch_document, master_port
+from airflow_sm_torch.job.channels import CLUSTER_PATH, is_s3, location
 from airflow_sm_torch.job.handle import Place
-from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3, location
 
 
 class PlanBuilder:
@@ -56,6 +56,8 @@ class PlanBuilder:
             **self.results._asdict(),
             **node,
         }
+        if spec.output_path and not is_s3(spec.output_path):
+            engine.setdefault("cache_dir", s3.join(spec.output_path, "sm-torch", "packages"))
         return launch_document(
             job,
             self._handle,

@@ -11,9 +11,9 @@ from airflow_sm_torch.backends.base import Job, LogPage, LogStream
 from airflow_sm_torch.backends.cluster.backend import ClusterBackend, Options
 from airflow_sm_torch.backends.cluster.shell import Shell
 from airflow_sm_torch.backends.log_files import PAGE_BYTES, TAIL_BYTES, page_of, tail_of
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import EngineError, InvalidJobError, Problem
 from airflow_sm_torch.job.handle import Place
-from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.job.wording import moment
 
 # Opened before it is measured: only then does NFS ask its server.

@@ -11,8 +11,8 @@ from typing import IO, Any
 from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.cluster.shell import Shell, ShellHost
 from airflow_sm_torch.backends.launch import runtime_digest
+from airflow_sm_torch.job.channels import CLUSTER_PATH, is_s3
 from airflow_sm_torch.job.errors import EngineError, InvalidJobError, Problem
-from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
 from airflow_sm_torch.runtime.archive import build_zipapp
 
 

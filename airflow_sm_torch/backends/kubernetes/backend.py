@@ -25,6 +25,7 @@ from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.kubernetes.payload import mount_of
 from airflow_sm_torch.backends.kubernetes.server import server_of
 from airflow_sm_torch.backends.kubernetes.status import ended_for, status_of
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import (
     EngineError,
     InvalidJobError,
@@ -36,9 +37,8 @@ from airflow_sm_torch.job.errors import (
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.secrets import secret_values
-from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.job.states import JobStatus
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 
 class KubernetesBackend(ClusterBackend[KubernetesOptions]):

@@ -13,8 +13,8 @@ from airflow_sm_torch.backends.aws import Aws, translated
 from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.launch import RUNTIME_FILE
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import EngineError, Problem
-from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.workspace.bundle import Bundle
 
@@ -28,7 +28,8 @@ class Payload:
     def __init__(self, job: Job[KubernetesOptions]) -> None:
         self._job = job
         self._store = job.options.code_location or job.spec.output_path or ""
-        self.files = {RUNTIME_FILE: build_zipapp()}
+        # Compressed, to leave the code more of the ConfigMap.
+        self.files = {RUNTIME_FILE: build_zipapp(is_compressed=True)}
         # Place -> the argument that it comes from, and its content.
         self._large: dict[str, tuple[str, Bundle]] = {}
         self.bundle = self._place("source_dir", job.sources.bundle) if job.sources.bundle else ""

@@ -19,7 +19,7 @@ from airflow_sm_torch.backends.kubernetes.options import KubernetesOptions
 from airflow_sm_torch.backends.kubernetes.status import epoch
 from airflow_sm_torch.job.errors import EngineError, InvalidJobError, NameTakenError, Problem
 from airflow_sm_torch.job.states import FailureClass, JobState, JobStatus
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 RECORD_SUFFIX = "-sm-torch-release"
 RECORD_LABEL = "sm-torch/release"

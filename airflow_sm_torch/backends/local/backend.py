@@ -50,6 +50,7 @@ from airflow_sm_torch.backends.local.staging import S3Copy
 from airflow_sm_torch.backends.local.status import read_status
 from airflow_sm_torch.backends.outputs import read_output
 from airflow_sm_torch.backends.s3 import check_exists, code_prefix, is_archive, prefixes
+from airflow_sm_torch.job.channels import is_s3, location
 from airflow_sm_torch.job.errors import (
     EngineError,
     EngineUnreachableError,
@@ -60,12 +61,12 @@ from airflow_sm_torch.job.errors import (
 )
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.owner import KEY_TAG, ROUND_TAG
-from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE, is_s3, location
+from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.wording import moment
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.runtime.setup.nodes import SERVER, host_order
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 if TYPE_CHECKING:
     from airflow_sm_torch.backends.aws import Aws
@@ -117,6 +118,7 @@ class LocalBackend(Backend[LocalOptions]):
             checkpoint_dir=checkpoints,
             master_address="127.0.0.1",
             shares_job_folder=True,
+            cache_dir=str(self._cache),
             # One machine loses no node.
             min_nodes=None,
             instance_type=LOCAL_INSTANCE_TYPE,
@@ -147,7 +149,7 @@ class LocalBackend(Backend[LocalOptions]):
             },
         }
         if job.options.container_engine:
-            request["container"] = image.container_settings(job, request, str(self._jobs / name))
+            request["container"] = image.container_settings(job, request, [self._jobs / name, self._cache])
         return Plan(name, request, launch, f"{spec.nodes} x local", checkpoints, tuple(notes))
 
     def base_image(self, job: Job[LocalOptions], machine_choice: int) -> BaseImage | None:
@@ -156,6 +158,10 @@ class LocalBackend(Backend[LocalOptions]):
 
     def pull_image(self, job: Job[LocalOptions]) -> list[str]:
         return image.pull(job, self.image_tools()) if job.options.container_engine else []
+
+    @property
+    def _cache(self) -> Path:
+        return self._root / "packages"
 
     def _code_path(self, job: Job[LocalOptions]) -> str:
         if job.sources.bundle:
@@ -174,6 +180,8 @@ class LocalBackend(Backend[LocalOptions]):
             if not Path(plan.request["runtime"]).exists():
                 with writing_atomically(Path(plan.request["runtime"])) as draft:
                     draft.write_bytes(build_zipapp())
+            if job.options.container_engine:
+                self._cache.mkdir(exist_ok=True)  # Only what exists is mounted.
             if job.sources.bundle and not os.access(plan.request["code"], os.R_OK):
                 with writing_atomically(Path(plan.request["code"])) as draft:
                     draft.touch(PRIVATE)

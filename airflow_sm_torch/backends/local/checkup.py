@@ -13,9 +13,10 @@ from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.environment import job_environment
 from airflow_sm_torch.backends.findings import Checkup, Finding, ok, problem, unknown
 from airflow_sm_torch.backends.local.options import LocalOptions
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import AccessDeniedError
-from airflow_sm_torch.job.spec import JobSpec, is_s3
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.workspace.paths import resolved
 
 _IMPORT_SECONDS = 120
 _DESCRIBE_TORCH = """

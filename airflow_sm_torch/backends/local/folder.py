@@ -73,7 +73,8 @@ class JobFolder:
             # Over blocks that are ours already, whoever else is filling the disk.
             text = json.dumps(status).encode()
             if len(text) > _SPARE_BYTES:
-                text = json.dumps({**status, "metrics": {}, "metrics_incomplete": True}).encode()
+                unmeasured = {"metrics": {}, "best_metrics": {}, "metrics_incomplete": True}
+                text = json.dumps({**status, **unmeasured}).encode()
             with self.spare_file.open("r+b") as spare:
                 spare.write(text)
             self.spare_file.replace(self.status_file)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
@@ -31,14 +32,16 @@ def engine_problems(job: Job[LocalOptions]) -> Iterator[Problem]:
         )
 
 
-def container_settings(job: Job[LocalOptions], request: Mapping[str, Any], folder: str) -> dict[str, Any]:
+def container_settings(
+    job: Job[LocalOptions], request: Mapping[str, Any], folders: list[Path]
+) -> dict[str, Any]:
     """The request's `container`. The nodes see the job's paths where this machine has them."""
     files = [
         each.removeprefix("file://") for each in job.spec.secrets.values() if each.startswith("file:///")
     ]
     code = [] if job.sources.image_folder else [request["code"]]
     places = [request[key] for key in ("runtime", "model", "output", "checkpoints")]
-    mounts = list(dict.fromkeys([folder, *code, *places, *request["channels"].values(), *files]))
+    mounts = list(dict.fromkeys([*map(str, folders), *code, *places, *request["channels"].values(), *files]))
     engine = str(job.options.container_engine)
     if job.spec.image_uri:
         Address.parse("image_uri", job.spec.image_uri)

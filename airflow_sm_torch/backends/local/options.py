@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from airflow_sm_torch.backends.options import EngineOptions, stop_grace_option
+from airflow_sm_torch.job.channels import location
 from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import WholeSeconds, Word
-from airflow_sm_torch.job.spec import JobSpec, location
+from airflow_sm_torch.job.spec import JobSpec
 
 MOST_LOCAL_RANKS = 256
 

@@ -9,6 +9,7 @@ from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.atomic_files import writing_atomically
 from airflow_sm_torch.backends.aws import Aws, translated
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
+from airflow_sm_torch.runtime.data.storage import folders_of
 
 
 class S3Copy:
@@ -18,8 +19,15 @@ class S3Copy:
         self._aws = aws
         self.uri = uri
         self._bucket, prefix = s3.split(uri)
-        listing = [(item["Key"], item["ETag"]) for item in s3.objects(aws, uri)]
-        self._keys = {_local_name(key, prefix): key for key, _ in listing}
+        items = list(s3.objects(aws, uri))
+        listing = [(item["Key"], item["ETag"]) for item in items]
+        folders = folders_of(key for key, _ in listing)
+        # Some tools mark a folder with an empty object of its name.
+        files = [item["Key"] for item in items if item["Size"] or item["Key"] not in folders]
+        self._keys = {_local_name(key, prefix): key for key in files}
+        if both := next(iter(sorted(self._keys.keys() & folders_of(self._keys))), None):
+            fix = f"{self._keys[both]!r} is both an object and a folder, which no disk can hold. Rename one."
+            raise InvalidJobError(Problem(argument, uri, fix))
         if unsafe := next((name for name in self._keys if ".." in PurePosixPath(name).parts), None):
             raise InvalidJobError(Problem(argument, uri, f"The key {unsafe!r} leads out of it. Rename that."))
         self.folder = cache / hashlib.sha256(repr((uri, listing)).encode()).hexdigest()

@@ -83,6 +83,7 @@ def _status(folder: JobFolder, card: dict[str, Any], alive: bool) -> JobStatus:
         output_uri=card["output"],
         checkpoint_uri=card["checkpoints"],
         metrics=written.get("metrics", {}),
+        best_metrics=written.get("best_metrics", {}),
         metrics_incomplete=written.get("metrics_incomplete", False),
         metric_definitions=card["metric_definitions"],
         instance_seconds=seconds and seconds * len(card["hosts"]),

@@ -55,7 +55,9 @@ class JobSupervisor:
             reason = self._why_failed(said, first_to_fail)
         loss = next((node.log.loss for node in self._nodes if node.log.loss), "")
         status = self._next_status(phase, "\n".join(filter(None, (reason.rstrip(), loss))), loss)
-        status["metrics"] = tally.from_messages(message for own in said.values() for message in own)
+        heard = [message for own in said.values() for message in own]
+        status["metrics"] = tally.from_messages(heard)
+        status["best_metrics"] = tally.as_best_metrics(tally.spans_from_messages(heard))
         self._folder.write_last_status(status)
 
     def _why_failed(self, said: dict[str, list[dict[str, Any]]], first_to_exit: NodeProcess) -> str:

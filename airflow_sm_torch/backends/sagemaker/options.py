@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 from airflow_sm_torch.backends.aws_settings import AwsSettings
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.backends.sagemaker.overrides import override_problems
+from airflow_sm_torch.job.channels import is_s3, model_channel
 from airflow_sm_torch.job.declaration import option
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import (
@@ -22,14 +23,7 @@ from airflow_sm_torch.job.fields import (
     matching,
     one_or_many,
 )
-from airflow_sm_torch.job.spec import (
-    DAY,
-    LOCAL_INSTANCE_TYPE,
-    LOCAL_INSTANCE_TYPES,
-    JobSpec,
-    is_s3,
-    model_channel,
-)
+from airflow_sm_torch.job.spec import DAY, LOCAL_INSTANCE_TYPE, LOCAL_INSTANCE_TYPES, JobSpec
 from airflow_sm_torch.provider_info import DEFAULT_BACKEND
 
 CODE_CHANNEL = "sm-torch-code"

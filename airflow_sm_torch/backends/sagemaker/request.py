@@ -22,14 +22,15 @@ from airflow_sm_torch.backends.sagemaker.limits import check, fitting
 from airflow_sm_torch.backends.sagemaker.lookup import ResolvedOptions
 from airflow_sm_torch.backends.sagemaker.masks import with_places
 from airflow_sm_torch.backends.sagemaker.options import CODE_CHANNEL, LAUNCH_CHANNEL
+from airflow_sm_torch.job.channels import Channel, is_s3, location
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
-from airflow_sm_torch.job.fields import as_argument
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.merging import merged
 from airflow_sm_torch.job.secrets import MASK
-from airflow_sm_torch.job.spec import Channel, is_s3, location
+from airflow_sm_torch.runtime.arguments import as_argument
 
 _LAUNCH_FOLDER = f"/opt/ml/input/data/{LAUNCH_CHANNEL}"
+_WARM_POOL_CACHE = "/opt/ml/sagemaker/warmpoolcache/sm-torch"
 _S3_SOURCE_DEFAULTS = {"S3DataType": "S3Prefix", "S3DataDistributionType": "FullyReplicated"}
 
 
@@ -120,6 +121,7 @@ def _runtime_start(place: Place, job: Job[ResolvedOptions], name: str, instance_
         job,
         place.job(name),
         offline=bool(options.enable_network_isolation),
+        cache_dir=_WARM_POOL_CACHE if options.keep_alive_period_in_seconds else None,
         set_by_engine=environment,
         code=f"input/data/{CODE_CHANNEL}/{PurePosixPath(code).name if s3.is_archive(code) else ''}",
         checkpoint_dir=options.checkpoint_local_path,

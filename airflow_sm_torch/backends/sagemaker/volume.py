@@ -11,9 +11,10 @@ from http.client import HTTPException
 from airflow_sm_torch.backends import s3
 from airflow_sm_torch.backends.aws import Aws, AwsRefusedError
 from airflow_sm_torch.backends.base import Job
+from airflow_sm_torch.backends.model_inputs import archived_models, archived_results
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
+from airflow_sm_torch.job.channels import is_s3, location
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem
-from airflow_sm_torch.job.spec import is_s3, location
 
 SMALLEST_GB = 30
 _GIB = 2**30
@@ -38,7 +39,10 @@ def volume_size(aws: Aws, job: Job[SageMakerOptions], notes: list[str]) -> int:
         for path, size in sizes.items()
         if size is None
     ]
-    copied = sum(_bytes_on_one_node(aws, job, name) for name in names) + sum(filter(None, sizes.values()))
+    # Weights hardly shrink in an archive, which stays beside its files.
+    unpacked = {*archived_models(job.spec), *archived_results(job.spec)}
+    inputs = (_bytes_on_one_node(aws, job, name) * (2 if name in unpacked else 1) for name in names)
+    copied = sum(inputs) + sum(filter(None, sizes.values()))
     return max(SMALLEST_GB, math.ceil(1.25 * copied / _GIB) + 10)
 
 

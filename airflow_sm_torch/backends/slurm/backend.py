@@ -21,6 +21,7 @@ from airflow_sm_torch.backends.slurm.script import CLAIM, batch_script
 from airflow_sm_torch.backends.slurm.staging import SlurmUploads
 from airflow_sm_torch.backends.slurm.status import Judged, check_origin, judge, live_standing
 from airflow_sm_torch.backends.slurm.submission import submit, try_out
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import (
     EngineUnreachableError,
     InvalidJobError,
@@ -28,7 +29,6 @@ from airflow_sm_torch.job.errors import (
     Problem,
 )
 from airflow_sm_torch.job.handle import Place
-from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.job.states import JobStatus
 
 _OWN_LOG = "slurm.log"
@@ -57,7 +57,9 @@ class SlurmBackend(ShellBackend[SlurmOptions]):
             "scratch_dir": job.options.scratch_dir,
             "stamp_lines": True,
         }
-        launch = builder.launch(files.bundle, files.inputs, node, shares_job_folder=True)
+        launch = builder.launch(
+            files.bundle, files.inputs, node, shares_job_folder=True, cache_dir=f"{job.resolved}/packages"
+        )
         script = batch_script(job, builder.name, files.runtime, self._mounts(job))
         request = {
             "folder": f"{job.resolved}/jobs/{builder.name}",

@@ -11,8 +11,8 @@ from typing import Any
 from airflow_sm_torch.importers.hyperpod.documents import at
 from airflow_sm_torch.importers.hyperpod.sizes import uses_ray
 from airflow_sm_torch.importers.hyperpod.translation_state import RecipeState
+from airflow_sm_torch.job.channels import CLUSTER_PATH
 from airflow_sm_torch.job.fields import Text
-from airflow_sm_torch.job.spec import CLUSTER_PATH
 from airflow_sm_torch.workspace.git_url import is_local_path
 
 _FOLDER = "sm-torch-recipe"

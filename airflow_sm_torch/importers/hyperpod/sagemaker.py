@@ -7,8 +7,9 @@ from typing import Any
 from airflow_sm_torch.backends.sagemaker.options import SageMakerOptions
 from airflow_sm_torch.importers.hyperpod.documents import at
 from airflow_sm_torch.importers.hyperpod.translation_state import RecipeState
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import Problem
-from airflow_sm_torch.job.spec import INPUT_FOLDER, is_s3
+from airflow_sm_torch.job.spec import INPUT_FOLDER
 
 RECIPE_FILE = f"{INPUT_FOLDER}recipe/recipe.yaml"
 _CONFIG = "cluster.sm_jobs_config"

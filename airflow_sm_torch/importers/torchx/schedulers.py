@@ -16,7 +16,7 @@ from airflow_sm_torch.importers.torchx.component import Component, Mount
 from airflow_sm_torch.importers.torchx.resources import Resource
 from airflow_sm_torch.importers.torchx.settings import ConfigSection, items, scheduler_dict, whole_number
 from airflow_sm_torch.runtime.setup.instances import ec2_name
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 Values = dict[str, Any]
 # Gives the job's arguments and its options. Relative paths start at the folder.

@@ -8,10 +8,12 @@ from typing import Any
 from airflow_sm_torch.backends.base import Backend, LogStream
 from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError
 from airflow_sm_torch.job.states import TRAINING, JobState, JobStatus
+from airflow_sm_torch.lifecycle.logs.best_metrics import best_metrics
 from airflow_sm_torch.lifecycle.logs.reader import TAIL_LINES, Expected, latest_attempt
 from airflow_sm_torch.lifecycle.logs.series import StreamMetrics, last_values, unmasked_pages
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.reporting import messages
+from airflow_sm_torch.runtime.setup.nodes import host_order
 
 _POLL_SECONDS = 1
 # The wait for late lines is kept in proportion to the job.
@@ -31,6 +33,7 @@ def with_final_metrics(backend: Backend[Any], status: JobStatus, late_log_wait: 
     wait = late_log_wait if status.state is JobState.SUCCEEDED else 0
     answer_by = time.time() + wait
     said: dict[str, list[dict[str, Any]]] = {}
+    streams: list[LogStream] = []
     complete = False
     while True:
         asked_at = time.time()
@@ -57,6 +60,7 @@ def with_final_metrics(backend: Backend[Any], status: JobStatus, late_log_wait: 
     return status.model_copy(
         update={
             "metrics": metrics | tally.from_messages(sure),
+            "best_metrics": best_metrics(backend, status, streams, tally.spans_from_messages(sure)),
             "metrics_incomplete": not complete,
             "model_is_empty": complete and bool(models) and all(models) and status.model_uri is not None,
         }
@@ -73,7 +77,8 @@ def _has_rank_zero(heard: list[dict[str, Any]]) -> bool:
 def _with_printed_metrics(backend: Backend[Any], status: JobStatus) -> JobStatus:
     hosts = {}
     try:
-        for stream in latest_attempt(backend.log_streams(status.name)):
+        streams = backend.log_streams(status.name)
+        for stream in latest_attempt(streams):
             reader = hosts[stream.host] = StreamMetrics(status.metric_definitions)
             for lines in unmasked_pages(backend, status.name, stream):
                 reader.take(lines)
@@ -82,7 +87,11 @@ def _with_printed_metrics(backend: Backend[Any], status: JobStatus) -> JobStatus
     read = last_values(hosts)
     # What the engine has seen and the log does not show is in lines that have yet to come.
     is_whole = status.metrics.keys() <= read.keys() and bool(hosts or not status.metric_definitions)
-    return status.model_copy(update={"metrics": status.metrics | read, "metrics_incomplete": not is_whole})
+    spans = tally.first_spans(hosts[host].unmeasured_spans for host in sorted(hosts, key=host_order))
+    best = best_metrics(backend, status, streams, spans) if is_whole else {}
+    return status.model_copy(
+        update={"metrics": status.metrics | read, "best_metrics": best, "metrics_incomplete": not is_whole}
+    )
 
 
 def _lines_due(status: JobStatus, late_log_wait: float, *, has_printed: bool) -> float:

@@ -163,6 +163,7 @@ class LogReader:
         """Show the lines and move on: both or neither."""
         if self._abandoned:
             return
+        is_alive = False
         for number, line in enumerate(lines):
             message = messages.parse(line.text)
             if number == cut_before and self._echo:
@@ -171,10 +172,12 @@ class LogReader:
                 self._log.info("%s", shown(line))
             elif message and message["kind"] == "exit":
                 self._closed.add(stream.id)
+            elif message and message["kind"] == "alive":
+                is_alive = True
         self._bucket.spend(sum(map(_weight, lines)))
         self._cursors[stream.id] = cursor
-        # The node's messages may come long after the output that they tell of.
-        if not all(line.text.startswith(messages.MARKER) for line in lines):
+        # The node's other messages may come long after the output that they tell of.
+        if is_alive or not all(line.text.startswith(messages.MARKER) for line in lines):
             self.heard_at = time.monotonic()
         if lines:
             self._use_bookmark(self._save)

@@ -37,6 +37,8 @@ class StreamMetrics:
         self.matcher = Matcher(definitions)
         # By name and rank, how many values the node has thinned out.
         self.left_out: Counter[tuple[str, int | None]] = Counter()
+        # The names whose samples from before the last `take` no longer count: they were a framework's.
+        self.overruled: set[str] = set()
         self._is_measured = False
         self._unmeasured = tally.Tally()
         self._by_rank: dict[int, dict[str, float | None]] = {}
@@ -47,14 +49,30 @@ class StreamMetrics:
         self._is_measured |= any(message and message.get("measures") for _, message in said)
         self._final += [message for _, message in said if message and message["kind"] == "tally"]
         if self._is_measured:
-            sent = ((line, message) for line, message in said if message and message["kind"] == "points")
-            return [sample for line, message in sent for sample in self._sent(line, message)]
+            return self._all_sent(said)
         plain = [line for line, message in said if message is None]
         points = self._unmeasured.take(self.matcher.points([line.text for line in plain]))
+        self._unmeasured.doubt(self.matcher.too_slow)
         return [
             (point.name, Sample(plain[point.line].time, plain[point.line].host, point.step, point.value))
             for point in points
         ]
+
+    def _all_sent(self, said: Iterable[tuple[LogLine, dict[str, Any] | None]]) -> list[tuple[str, Sample]]:
+        samples: list[tuple[str, Sample]] = []
+        self.overruled = set()
+        for line, message in said:
+            if message and message["kind"] == "points":
+                samples += self._sent(line, message)
+            elif (
+                message and message["kind"] == "overruled" and (name := messages.decode_name(message["name"]))
+            ):
+                self.overruled.add(name)
+                samples = [sample for sample in samples if sample[0] != name]
+                for rank, last in self._by_rank.items():
+                    last.pop(name, None)
+                    self.left_out.pop((name, rank), None)
+        return samples
 
     def _sent(self, line: LogLine, message: Mapping[str, Any]) -> Iterator[tuple[str, Sample]]:
         for piece in pieces_of(message):
@@ -79,6 +97,10 @@ class StreamMetrics:
         """The last values, if no node measures this stream."""
         return self._unmeasured.values
 
+    @property
+    def unmeasured_spans(self) -> Mapping[str, tally.Span]:
+        return self._unmeasured.spans
+
 
 def last_values(hosts: Mapping[str, StreamMetrics]) -> dict[str, float | None]:
     """What the job's result would have, if it ended now. Give each host's latest stream."""
@@ -91,11 +113,23 @@ def read_series(backend: Backend[Any], name: str, host: str | None) -> dict[str,
     definitions = backend.describe(name).metric_definitions
     series: dict[str, list[Sample]] = {}
     for stream in streams_of(with_retries()(backend.log_streams, name), host):
-        reader = StreamMetrics(definitions)
-        for lines in unmasked_pages(backend, name, stream, with_retries()):
-            for metric, sample in reader.take(lines):
-                series.setdefault(metric, []).append(sample)
+        for metric, samples in series_of(backend, name, stream, definitions, with_retries()).items():
+            series.setdefault(metric, []).extend(samples)
     return {metric: sorted(samples, key=lambda sample: sample.time) for metric, samples in series.items()}
+
+
+def series_of(
+    backend: Backend[Any], name: str, stream: LogStream, definitions: Mapping[str, str], retrying: Any = None
+) -> dict[str, list[Sample]]:
+    reader = StreamMetrics(definitions)
+    series: dict[str, list[Sample]] = {}
+    for lines in unmasked_pages(backend, name, stream, retrying):
+        samples = reader.take(lines)
+        for metric in reader.overruled:
+            series.pop(metric, None)
+        for metric, sample in samples:
+            series.setdefault(metric, []).append(sample)
+    return series
 
 
 def unmasked_pages(

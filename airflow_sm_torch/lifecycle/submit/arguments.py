@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from airflow_sm_torch.backends.capabilities import unsupported
 from airflow_sm_torch.backends.options import EngineOptions
 from airflow_sm_torch.backends.registry import options_model
+from airflow_sm_torch.job.channels import channel_at, is_on_cluster, location
 from airflow_sm_torch.job.conflicts import conflicts_in
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
-from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec, channel_at, is_on_cluster, location
+from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec
 from airflow_sm_torch.job.validation import validate
 
 if TYPE_CHECKING:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from airflow_sm_torch.backends.base import Job
 from airflow_sm_torch.job.errors import (
     AccessDeniedError,
     EngineUnreachableError,
@@ -27,8 +30,9 @@ from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.lifecycle.retry import RetryPolicy
 from airflow_sm_torch.lifecycle.steps import AwaitRelease, Done, Resubmit, Step, Watch
 from airflow_sm_torch.lifecycle.submit.adoption import Action, Earlier, decide, standing
-from airflow_sm_torch.lifecycle.submit.builder import JobBuilder
+from airflow_sm_torch.lifecycle.submit.builder import Additions, JobBuilder
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
+from airflow_sm_torch.lifecycle.tracking.description import RunDescription
 
 _DOING = {
     # Not "submitting": the task may yet be skipped, or refused.
@@ -65,6 +69,9 @@ class Attempt:
     killed: Callable[[], bool]
     log: Log
     count: Count
+    mlflow_run: RunDescription | None = None
+    # Called before a job is staged, once it is known to be valid and needed.
+    open_run: Callable[[RunDescription, Handle, Job[Any]], Additions] | None = None
 
     def advance(self) -> Step:
         try:
@@ -188,7 +195,9 @@ class Attempt:
     def _submit(self, handle: Handle, earlier: FoundJob | None) -> Step:
         backend = self.connect(handle.place)
         tags = {**self.owner.to_tags(), ROUND_TAG: str(self.max_tries)}
-        plan = self.builder.stage(backend, handle.name, tags, earlier, self.retry_policy.machine_choice)
+        run, choice = self.mlflow_run, self.retry_policy.machine_choice
+        additions = functools.partial(self.open_run, run, handle) if run and self.open_run else None
+        plan = self.builder.stage(backend, handle.name, tags, earlier, choice, additions)
         record = self._record(handle, tags[ROUND_TAG], plan.checkpoint_uri, plan.fingerprint)
         record = self.records.amend(record, awaited_by_try=self.try_number)
         if self.killed():
@@ -211,7 +220,14 @@ class Attempt:
 
     def _record_of(self, job: FoundJob) -> Record:
         work = {tag: job.tags[tag] for tag in (FINGERPRINT_TAG, SETTINGS_TAG) if tag in job.tags}
-        return self._record(job.handle, job.round, job.status.checkpoint_uri, work)
+        record, before = (
+            self._record(job.handle, job.round, job.status.checkpoint_uri, work),
+            self.records.last_record,
+        )
+        # The job has the parameters of its submit, whatever the task's are by now.
+        if before and before.mlflow_run and job.is_in(before):
+            record.mlflow_run = before.mlflow_run
+        return record
 
     def _record(
         self, handle: Handle, job_round: str, checkpoint_uri: str | None, work: Mapping[str, str]
@@ -223,6 +239,7 @@ class Attempt:
             settings=self.settings,
             checkpoint_uri=checkpoint_uri,
             fingerprint=dict(work),
+            mlflow_run=self.mlflow_run and self.mlflow_run.to_store(),
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Protocol
 
 from airflow_sm_torch.backends.base import Backend, Job, Plan, Submission
 from airflow_sm_torch.backends.images.shipment import Shipment, shipment_of
-from airflow_sm_torch.job.errors import EngineError, InvalidJobError, noting
-from airflow_sm_torch.job.owner import DETACHED_TAG, FINGERPRINT_TAG, SETTINGS_TAG
+from airflow_sm_torch.job.errors import EngineError, InvalidJobError, any_about, noting
+from airflow_sm_torch.job.owner import DETACHED_TAG, FINGERPRINT_TAG, KEY_TAG, SETTINGS_TAG
 from airflow_sm_torch.job.secrets import Secrets
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.job.states import JobState
@@ -23,6 +23,7 @@ from airflow_sm_torch.job.wording import duration, moment
 from airflow_sm_torch.lifecycle.cost import within_budget
 from airflow_sm_torch.lifecycle.discovery import FoundJob
 from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.submit import macros
 from airflow_sm_torch.lifecycle.submit.adoption import takes_over_checkpoints
 from airflow_sm_torch.lifecycle.submit.arguments import CheckedArguments
 from airflow_sm_torch.lifecycle.submit.fingerprint import Fingerprint, fingerprint
@@ -42,6 +43,13 @@ class Past(Protocol):
         """Called before any upload, and raises if the job is not needed."""
 
 
+class Additions(NamedTuple):
+    """What a job gets only once it is sure to be submitted. None of it counts as work."""
+
+    environment: Mapping[str, str]
+    tags: Mapping[str, str]
+
+
 class _Planned(NamedTuple):
     job: Job[Any]
     # What the back end is given: with `image_repo`, the job in the image that carries its code.
@@ -49,6 +57,7 @@ class _Planned(NamedTuple):
     shipment: Shipment | None
     plan: Plan
     work: Fingerprint
+    submission: Submission
 
 
 class JobBuilder:
@@ -71,7 +80,7 @@ class JobBuilder:
 
     def plan(self, backend: Backend[Any] | None, name: str, tags: Mapping[str, str]) -> Plan:
         """Changes nothing at the engine. With no back end, it can only report the problems that need none."""
-        with self._planned(backend, name, tags, None, 0) as (job, shipped, shipment, plan, _):
+        with self._planned(backend, name, tags, None, 0) as (job, shipped, shipment, plan, *_):
             if shipment:
                 self._log.info("%s", shipment.preview())
             for line in backend.export(shipped, plan) if backend and job.spec.plan_only else ():
@@ -85,12 +94,19 @@ class JobBuilder:
         tags: Mapping[str, str],
         earlier: FoundJob | None,
         machine_choice: int,
+        additions: Callable[[Job[Any]], Additions] | None = None,
     ) -> Plan:
         nonce = uuid.uuid4().hex
         with self._planned(backend, name, tags, earlier, machine_choice, nonce) as planned:
-            job, shipped, shipment, plan, work = planned
+            job, shipped, shipment, plan, work, submission = planned
             if self._past:
                 self._past.review(job, name)
+            if additions:
+                added = additions(job)
+                environment = {**added.environment, **shipped.spec.environment}
+                shipped = replace(shipped, spec=shipped.spec.model_copy(update={"environment": environment}))
+                submission = replace(submission, tags={**submission.tags, **added.tags})
+                plan = replace(backend.plan(shipped, submission), fingerprint=plan.fingerprint)
             lines = backend.stage(shipped, plan)
             # A job that the runtime does not start has no bundle, and its checkpoints are its own affair.
             if plan.launch:
@@ -122,14 +138,14 @@ class JobBuilder:
         if self._past and backend and not problems:
             with noting(problems):
                 spec = self._past.complete_inputs(spec)
+        if not any_about(problems, "inputs"):
+            problems.extend(macros.unknown_inputs(spec))
         with gather(spec, self._base, problems) as sources:
             if backend is None or options is None:
                 raise InvalidJobError(*problems)
             try:
-                job = backend.resolve(
-                    Job(spec, options, sources, self.arguments.secrets, self._base, self._offline, nonce),
-                    problems,
-                )
+                job = Job(spec, options, sources, self.arguments.secrets, self._base, self._offline, nonce)
+                job = backend.resolve(replace(job, task_key=tags.get(KEY_TAG, "")), problems)
                 job = _with_secrets_of_defaults(job)
                 shipment = shipment_of(job, backend, machine_choice, problems)
             except EngineError:
@@ -146,17 +162,16 @@ class JobBuilder:
             shipped = (
                 backend.in_image(job, str(shipment.image), shipment.image_spec.folder) if shipment else job
             )
+            submission = Submission(name, tags, inherited, machine_choice, earlier is not None)
             with noting(problems):
-                plan = backend.plan(
-                    shipped, Submission(name, tags, inherited, machine_choice, earlier is not None)
-                )
+                plan = backend.plan(shipped, submission)
                 if shipment:
                     shipment.check_used_by(plan)
             if problems:
                 raise InvalidJobError(*problems)
-            for note in (*sources.warnings, *plan.notes):
+            for note in (*sources.warnings, *macros.unexpanded(spec), *plan.notes):
                 self._log.warning("%s", job.secrets.without_values(note))
-            yield _Planned(job, shipped, shipment, replace(plan, fingerprint=work.tags), work)
+            yield _Planned(job, shipped, shipment, replace(plan, fingerprint=work.tags), work, submission)
 
 
 def _with_secrets_of_defaults(job: Job[Any]) -> Job[Any]:

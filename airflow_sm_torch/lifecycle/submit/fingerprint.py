@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from airflow_sm_torch.backends.base import Job
+from airflow_sm_torch.job.channels import is_s3, location
 from airflow_sm_torch.job.declaration import Changes, declared, names_where
 from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.owner import FINGERPRINT_TAG, SETTINGS_TAG
 from airflow_sm_torch.job.secrets import MASK
-from airflow_sm_torch.job.spec import JobSpec, is_s3, location
+from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.lifecycle.submit.code_hash import code_hash
+from airflow_sm_torch.runtime.arguments import named_arguments
 from airflow_sm_torch.runtime.secrets.credential_names import is_doubtful, is_unguessable
 from airflow_sm_torch.runtime.secrets.credentials import SecretMatch, find, replaced, texts_in
 
@@ -82,7 +84,8 @@ class Fingerprint:
         if names == ["argv"]:
             spec = self._job.spec
             index = found.steps[1] - len(spec.arguments)
-            names = ["hyperparameters", list(spec.given_hyperparameters)[index // 2]] if index >= 0 else []
+            keys = [key for key, _ in named_arguments(spec.given_hyperparameters, spec.argument_style)]
+            names = ["hyperparameters", keys[index]] if index >= 0 else []
         place = ".".join(names) or f"arguments[{found.steps[1]}]"
         return place if place.endswith(found.key.lstrip("-")) else f"{place} ({found.key})"
 

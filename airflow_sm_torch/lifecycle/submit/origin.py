@@ -8,8 +8,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel
 
-from airflow_sm_torch.job.spec import Channel, JobSpec, is_on_cluster, is_s3, location
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.job.channels import Channel, is_on_cluster, is_s3, location
+from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.workspace.paths import resolved
 
 WARM_CHANNEL = "model"
 

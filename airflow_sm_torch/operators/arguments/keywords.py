@@ -75,6 +75,9 @@ class _Airflow(TypedDict, total=False):
 
 
 class _AnyJob(_Airflow, total=False):
+    argument_style: Given[str] | None
+    """How `hyperparameters` become arguments: `"flags"` gives `--key value`, `"sagemaker"` what the
+    SageMaker training toolkit gives, and `"hydra"` gives `a.b=1`."""
     source_dir: Given[os.PathLike[str]] | None
     """The code to ship: a folder, an S3 prefix, or a `.tar.gz` in S3. A relative path starts at the DAG
     file's folder, or at the repository's root with `git_config`. Without it, torchrun ships `entry_point`
@@ -87,8 +90,9 @@ class _AnyJob(_Airflow, total=False):
     """Take the code from a git repository. A dict with `repo`, and optionally `branch`, `commit`,
     `username`, `password` and `token`."""
     requirements: Given[Sequence[Any]] | None
-    """What each node installs with pip. By default the code's `requirements.txt`. Name another `.txt` file
-    to install that instead, list packages to install them too, or give `[]` to install nothing."""
+    """What each node installs. By default the code's `requirements.txt`. Name another `.txt` file, a
+    `pyproject.toml` or a `uv.lock` to install that instead, list packages to install them too, or give `[]`
+    to install nothing."""
     node_setup: Given[Sequence[Any]] | None
     """Shell commands that each node runs before it installs the requirements. The script gets the variables
     that they export."""
@@ -115,17 +119,17 @@ class _AnyJob(_Airflow, total=False):
     none."""
     inputs: Given[Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | Asset] | None
     """The job's data, as a dict from a channel's name to an S3 URI, a local path, `cluster:///path`, an
-    Airflow asset, or a dict in the shape of AWS's `Channel`. The script finds each in the folder
-    `SM_CHANNEL_<NAME>`. A single location without a name becomes the channel `training`. A relative path
-    starts beside the DAG file."""
+    Airflow asset, another task's result, or a dict in the shape of AWS's `Channel`. The script finds each
+    in the folder `SM_CHANNEL_<NAME>`. Without a name, a single location becomes the channel `training`, and
+    a single result `model`. A relative path starts beside the DAG file."""
     environment: Given[Mapping[str, Any]] | None
     """Environment variables for the script, as a dict."""
     secrets: Given[Mapping[str, Any]] | None
     """Environment variables whose values each node reads for itself, so that Airflow never has them. A dict
     from a variable's name to a reference, such as `secretsmanager://ml/token`."""
     macros: Given[bool] | None
-    """If true, each node expands TorchX's macros, such as `${app_id}`, in `arguments`, `hyperparameters`
-    and `environment`."""
+    """If true, each node expands macros, such as `${model_dir}` and `${latest_checkpoint}`, in `arguments`,
+    `hyperparameters` and `environment`."""
     output_path: Given[os.PathLike[str]] | None
     """The S3 prefix or folder for the job's model and output, which go in a subfolder named after the job.
     Each back end has its own default."""
@@ -161,8 +165,8 @@ class _AnyJob(_Airflow, total=False):
     """If true, the job is stopped when its task is cleared, is marked failed or successful, or times out.
     If false, the job keeps running, a cleared task reattaches to it, and the reaper leaves it alone."""
     stall_timeout: Given[float | timedelta] | None
-    """Stop the job if its script prints nothing for this many seconds. By default there is no such
-    limit."""
+    """Stop the job if its script prints nothing, and its framework shows no progress, for this many
+    seconds. By default there is no such limit."""
     capacity_timeout: Given[int | timedelta] | None
     """For how many seconds one attempt keeps asking again when the engine has no capacity or quota. By
     default 6 hours."""
@@ -178,6 +182,9 @@ class _AnyJob(_Airflow, total=False):
     metrics_labels: Given[Mapping[str, Any] | Sequence[Mapping[str, str]]] | None
     """The CloudWatch dimensions of the metrics that `metrics_namespace` publishes: up to 30, as a dict or
     as AWS's list of `Name` and `Value` pairs."""
+    mlflow: Given[Mapping[str, Any]] | None
+    """Keep one MLflow run for the task instance, across its retries. A dict with `conn_id`, by default
+    `mlflow_default`, and `experiment`, by default the DAG's id."""
     price_per_hour: Given[float | Mapping[str, float]] | None
     """The hourly on-demand price of one instance, or a dict of prices by instance type, for the cost
     estimate and `max_cost`. By default it comes from AWS's price list, which has no price for a local or
@@ -204,8 +211,8 @@ class JobKeywords(_AnyJob, total=False):
     """The script's command-line arguments, one in each item. They arrive unchanged: no shell parses
     them."""
     hyperparameters: Given[Mapping[str, Any]] | None
-    """Values that are appended to the script's arguments as `--key value`. A list or dict is passed as one
-    JSON argument, and `None` is left out."""
+    """Values that are appended to the script's arguments, by default as `--key value`. `None` is left
+    out."""
     wait_for_completion: Given[bool] | None
     """If false, the task succeeds as soon as it has submitted the job, and leaves the job running."""
 
@@ -317,6 +324,7 @@ class JobAttributes:
     launcher: Any
     arguments: Any
     hyperparameters: Any
+    argument_style: Any
     source_dir: Any
     dependencies: Any
     files: Any
@@ -353,6 +361,7 @@ class JobAttributes:
     warm_start: Any
     metrics_namespace: Any
     metrics_labels: Any
+    mlflow: Any
     price_per_hour: Any
     max_cost: Any
 

@@ -9,9 +9,9 @@ from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.backends.saved_model import is_empty_here, is_empty_in_s3
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
+from airflow_sm_torch.job.channels import is_s3
 from airflow_sm_torch.job.errors import EngineError, InvalidJobError, SmTorchError
 from airflow_sm_torch.job.handle import Handle, Place
-from airflow_sm_torch.job.spec import is_s3
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.registry.arguments import Candidate
 from airflow_sm_torch.registry.stores import (
@@ -63,6 +63,7 @@ class CandidateChecker:
         self._log.info("The result of job %s lacked its final metrics. They have now been read.", job.name)
         final = {
             "metrics": {**(candidate.metrics or {}), **status.metrics},
+            "best_metrics": status.best_metrics,
             "metrics_incomplete": False,
             "model_is_empty": status.model_is_empty and status.model_uri == candidate.model_uri,
         }

@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from airflow_sm_torch.backends.aws import Aws
 from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.compat.exceptions import AirflowFailException, AirflowSkipException
 from airflow_sm_torch.compat.tasks import run_date, run_due
 from airflow_sm_torch.hooks import shown_xcoms
-from airflow_sm_torch.hooks.config import is_sensitive
+from airflow_sm_torch.hooks.config import is_sensitive, local_root
 from airflow_sm_torch.hooks.models import open_registry
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.errors import Problem, noting
@@ -20,8 +22,10 @@ from airflow_sm_torch.job.validation import validate
 from airflow_sm_torch.lifecycle.retry import with_retries
 from airflow_sm_torch.operators.arguments.checks import checked
 from airflow_sm_torch.operators.common.assets import announce_model
+from airflow_sm_torch.operators.common.folders import dag_folder
 from airflow_sm_torch.operators.exceptions import RefusedArgumentsError, without_retry
 from airflow_sm_torch.operators.models.candidates import HOW_TO_MEND, CandidateChecker, UnsureMetricsError
+from airflow_sm_torch.operators.models.inference import Inference, hide_secrets
 from airflow_sm_torch.registry.arguments import Candidate, GateArguments, RegistryArguments
 from airflow_sm_torch.registry.model_registry import Registry
 from airflow_sm_torch.registry.rule import Metrics
@@ -30,6 +34,7 @@ from airflow_sm_torch.registry.stores import (
     PLACES,
     is_in_aws,
     keeps_models,
+    local_folder,
 )
 from airflow_sm_torch.registry.version import ModelEntry, ModelVersion
 
@@ -80,7 +85,13 @@ class GateDecision:
             with noting(problems):
                 self._job = parse_handle(self._candidate.job_handle, "candidate.job_handle")
         values = {name: getattr(gate, name) for name in GateArguments.model_fields}
-        self._arguments = checked(GateArguments, values, problems)
+        secrets = hide_secrets(values["inference_environment"])
+        try:
+            self._arguments = checked(GateArguments, values, problems)
+        except RefusedArgumentsError as error:
+            raise RefusedArgumentsError(*map(secrets.hidden_in, error.problems)) from None
+        with without_retry():
+            self._inference = Inference(self._arguments, dag_folder(gate), gate.log, self._aws)
 
     @property
     def _metrics(self) -> Metrics:
@@ -95,9 +106,8 @@ class GateDecision:
             self._publish(registry, None, None, [shortcoming])
             self._refuse(f"The candidate for {registry.address} is refused. {shortcoming}")
 
-        entry = self._entry()
-        since = min(entry.dated, run_due(self._context))
-        version = with_retries()(registry.submit, entry, since=since, image=self._image)
+        entry = self._inference.described_in(self._entry())
+        version = self._register(registry, entry, min(entry.dated, run_due(self._context)))
         champion = with_retries()(registry.champion)
         name = f"Version {version.version} of {registry.address}"
         if not version.accepted:
@@ -113,7 +123,24 @@ class GateDecision:
             )
         metric = self._arguments.metric
         self._gate.log.info("%s is the champion, with %s=%s.", name, metric, version.metrics.get(metric))
+        self._inference.report(version)
         return self._announce(registry, version)
+
+    def _register(self, registry: Registry, entry: ModelEntry, since: datetime) -> ModelVersion:
+        if self._inference.code:
+            if known := with_retries()(registry.submitted, entry, since=since):
+                return known
+            # Before the verdict: another gate may promote the version, or a person approve it, at any time.
+            folder = local_folder(Handle.parse(registry.address), local_root()) / "serving"
+            entry = with_retries()(self._inference.packed, entry, folder)
+        return with_retries()(registry.submit, entry, since=since, image=self._image)
+
+    def _aws(self) -> Aws | None:
+        """The connection that reaches the model: its job's, or else the registry's."""
+        named = self._arguments.registry
+        places = (self._job.place if self._job else None, Place.parse(named) if named else None)
+        place = next((place for place in places if place and is_in_aws(place)), None)
+        return hook_at(place, **_settings(self._arguments)).aws if place else None
 
     def _examined(self, registry: Registry) -> Candidate:
         checker = CandidateChecker(
@@ -143,7 +170,7 @@ class GateDecision:
         )
 
     def _image(self) -> str | None:
-        from airflow_sm_torch.registry.image import inference_twin, training_image
+        from airflow_sm_torch.registry.image import inference_twin, newest_inference_image, training_image
 
         if self._arguments.inference_image_uri:
             return self._arguments.inference_image_uri
@@ -151,8 +178,16 @@ class GateDecision:
         if self._job and is_in_aws(self._job.place):
             hook = hook_at(self._job.place, **_settings(self._arguments))
             image = training_image(hook.aws, self._job.name)
-            if image and (twin := inference_twin(image, str(hook.place.region))):
+            region = str(hook.place.region)
+            if image and (twin := inference_twin(image, region)):
                 return twin
+            if image and self._inference.code and (newest := newest_inference_image(image, region)):
+                self._gate.log.warning(
+                    "No inference image is known for the job's PyTorch, so the model package names the "
+                    "newest one, %s. If the model needs a later PyTorch, set inference_image_uri.",
+                    newest,
+                )
+                return newest
         self._gate.log.warning(
             "The model package names %s. To deploy it, set inference_image_uri to an image that serves.",
             f"the job's own image, {image}" if image else "no image",
@@ -200,6 +235,7 @@ class GateDecision:
             "model_registry": registry.address,
             **version.model_dump(include={"version", "model_uri", "model_package_arn", "job_handle"}),
             "metrics": self._metrics | version.metrics,
+            **version.serving,
         }
         announce_model(self._gate, self._context, result)
         return result

@@ -111,11 +111,11 @@ def examined(trials: Sequence[Trial], checker: CandidateChecker) -> list[Trial]:
 
 
 def ranked(
-    trials: Sequence[Trial], metric: str, direction: Direction
+    trials: Sequence[Trial], metric: str, direction: Direction, *, by_best: bool = False
 ) -> tuple[list[tuple[Trial, float]], list[str]]:
     """The trials that count with their values, best first, and a line for each of the others."""
     ranking, left_out = [], []
-    scores = [_score(trial, metric) for trial in trials]
+    scores = [_score(trial, metric, direction if by_best else None) for trial in trials]
     # A search that only looks for good parameters saves no model at all.
     has_models = any(
         not (isinstance(score, str) or trial.emptiness) for trial, score in zip(trials, scores, strict=True)
@@ -130,8 +130,8 @@ def ranked(
     return sorted(ranking, key=lambda pair: pair[1], reverse=direction == "max"), left_out
 
 
-def _score(trial: Trial, metric: str) -> float | str:
-    """Its value, or why it has none."""
+def _score(trial: Trial, metric: str, extreme: Direction | None) -> float | str:
+    """Its last or its extreme value, or why it has none."""
     if trial.state != "success":
         return f"Its task ended as {trial.state}."
     if (candidate := trial.candidate) is None:
@@ -141,5 +141,8 @@ def _score(trial: Trial, metric: str) -> float | str:
     metrics = candidate.metrics or {}
     if metric not in metrics:
         return f"{metric} is missing. It has: {', '.join(list(metrics)[:10]) or 'no metrics'}."
+    if extreme:
+        best = (candidate.best_metrics or {}).get(metric, {}).get(extreme)
+        return f"Its best_metrics has no {extreme} of {metric}." if best is None else best
     value = metrics[metric]
     return f"{metric} is not a finite number." if value is None else value

@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from airflow_sm_torch.compat.masker import known_secrets
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.job.errors import InvalidJobError
 from airflow_sm_torch.job.handle import Handle
+from airflow_sm_torch.job.owner import Owner
 from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.finisher import Finisher
 from airflow_sm_torch.lifecycle.protocols import Log
@@ -17,7 +19,10 @@ from airflow_sm_torch.lifecycle.retry import RetryPolicy, with_retries
 from airflow_sm_torch.lifecycle.steps import Done, Pause, Resubmit, Step, Wait, Watch
 from airflow_sm_torch.lifecycle.submit.attempt import Attempt
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
+from airflow_sm_torch.lifecycle.tracking.description import RunDescription
+from airflow_sm_torch.lifecycle.tracking.runs import TrackedTry
 from airflow_sm_torch.operators.training.planner import Planner
+from airflow_sm_torch.operators.training.tracker import Tracker
 from airflow_sm_torch.triggers.pause import PauseTrigger
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
 
@@ -39,6 +44,13 @@ def settings_of(planner: Planner) -> TaskSettings:
     )
 
 
+def mlflow_run_of(planner: Planner, owner: Owner) -> RunDescription | None:
+    spec = planner.arguments.spec
+    if spec is None or spec.mlflow is None:
+        return None
+    return RunDescription.of(spec.mlflow, spec, owner, planner.arguments.secrets.including(known_secrets()))
+
+
 def new_retry_policy(records: RecordStore, settings: TaskSettings, log: Log) -> RetryPolicy:
     return RetryPolicy(
         records,
@@ -51,7 +63,12 @@ def new_retry_policy(records: RecordStore, settings: TaskSettings, log: Log) -> 
 
 
 def new_attempt(
-    planner: Planner, finisher: Finisher, *, publish: Callable[[Handle], None], killed: Callable[[], bool]
+    planner: Planner,
+    finisher: Finisher,
+    tracker: Tracker,
+    *,
+    publish: Callable[[Handle], None],
+    killed: Callable[[], bool],
 ) -> Attempt:
     if planner.arguments.spec is None:
         raise InvalidJobError(*planner.arguments.problems)
@@ -72,12 +89,17 @@ def new_attempt(
         killed=killed,
         log=planner.log,
         count=config.count,
+        mlflow_run=mlflow_run_of(planner, finisher.owner()),
+        open_run=tracker.open,
     )
 
 
-def trigger_for(step: Wait, settings: TaskSettings) -> TorchJobTrigger | PauseTrigger:
+def trigger_for(
+    step: Wait, settings: TaskSettings, tracked: TrackedTry | None = None
+) -> TorchJobTrigger | PauseTrigger:
+    mlflow_run = tracked.to_store() if tracked else None
     if isinstance(step, Pause):
-        return PauseTrigger(time.time() + step.seconds)
+        return PauseTrigger(time.time() + step.seconds, mlflow_run)
     watching = isinstance(step, Watch)
     return TorchJobTrigger(
         step.handle,
@@ -87,6 +109,7 @@ def trigger_for(step: Wait, settings: TaskSettings) -> TorchJobTrigger | PauseTr
         stall_timeout=settings.stall_timeout if watching else None,
         stopping=not isinstance(step, Watch) or step.stopping,
         find_cause=watching,
+        mlflow_run=mlflow_run,
         **settings.hook,
     )
 

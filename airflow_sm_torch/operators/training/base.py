@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from airflow_sm_torch.compat.sdk import BaseOperator
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.operators.common.assets import with_locations
+from airflow_sm_torch.operators.common.folders import dag_folder
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -34,8 +35,7 @@ class TrainingOperatorBase(BaseOperator, JobAttributes):
 
     def base_folder(self) -> Path:
         """Where relative paths start."""
-        dag = self.get_dag()
-        return Path(dag.fileloc).absolute().parent if dag else Path.cwd()
+        return dag_folder(self)
 
     def backend_name(self) -> str:
         return str(self.backend)

@@ -17,7 +17,7 @@ from airflow_sm_torch.job.handle import Place
 from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.operators.training.base import TrainingOperatorBase
 from airflow_sm_torch.provider_info import DEFAULT_PLACE
-from airflow_sm_torch.workspace.sources import resolved
+from airflow_sm_torch.workspace.paths import resolved
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

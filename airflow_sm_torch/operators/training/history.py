@@ -16,8 +16,9 @@ from airflow_sm_torch.compat.task_store import store_of
 from airflow_sm_torch.compat.tasks import earlier_xcoms, map_index_of, run_date
 from airflow_sm_torch.hooks import shown_xcoms
 from airflow_sm_torch.hooks.base import TorchJobHook
+from airflow_sm_torch.job.channels import channel_at, is_s3, location, model_channel
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem
-from airflow_sm_torch.job.spec import JobSpec, channel_at, is_s3, location, model_channel
+from airflow_sm_torch.job.spec import JobSpec
 from airflow_sm_torch.lifecycle.stored import opened
 from airflow_sm_torch.lifecycle.submit.code_hash import code_hash
 from airflow_sm_torch.lifecycle.submit.fingerprint import Fingerprint, content_hash

@@ -9,7 +9,7 @@ from openlineage.client.event_v2 import Dataset
 
 from airflow_sm_torch.compat.lineage import OperatorLineage
 from airflow_sm_torch.compat.sdk import Asset
-from airflow_sm_torch.job.spec import CLUSTER_PATH
+from airflow_sm_torch.job.channels import CLUSTER_PATH
 from airflow_sm_torch.lifecycle.submit.origin import input_uris
 from airflow_sm_torch.operators.common.assets import assets_among
 from airflow_sm_torch.operators.training.planner import Planner

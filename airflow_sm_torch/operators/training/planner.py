@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from airflow_sm_torch.backends.base import Plan
+from airflow_sm_torch.backends.model_inputs import with_cluster_paths
+from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.compat.masker import known_secrets, mask_secret
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
@@ -30,6 +32,13 @@ UNSET_DEPLOYMENT = "unset"
 DRY_RUN_ID = "dry-run"
 
 
+def _common_arguments(operator: TrainingOperatorBase) -> dict[str, Any]:
+    common, backend, cluster = operator.common_arguments(), operator.backend_name(), None
+    with suppress(InvalidJobError):  # An unknown back end is reported with the other problems.
+        cluster = backend if options_model(backend).reads_cluster_paths else None
+    return {**common, "inputs": with_cluster_paths(common.get("inputs"), cluster)}
+
+
 class Planner:
     def __init__(
         self,
@@ -43,7 +52,7 @@ class Planner:
         self._operator = operator
         self.arguments = check_arguments(
             operator.backend_name(),
-            operator.common_arguments(),
+            _common_arguments(operator),
             operator.engine_options(),
             config.is_sensitive,
             known_secrets=known_secrets(),

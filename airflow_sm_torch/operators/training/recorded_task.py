@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from airflow_sm_torch.compat.masker import mask_secret
 from airflow_sm_torch.compat.task_store import store_of
 from airflow_sm_torch.compat.tasks import map_index_of
-from airflow_sm_torch.hooks import config
+from airflow_sm_torch.hooks import config, shown_xcoms
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.deployment import deployment_id
 from airflow_sm_torch.hooks.registry import hook_at
@@ -24,9 +24,11 @@ from airflow_sm_torch.lifecycle.finisher import Finisher
 from airflow_sm_torch.lifecycle.record import RECORD_KEY, RecordStore
 from airflow_sm_torch.lifecycle.retry import RetryPolicy
 from airflow_sm_torch.lifecycle.task_settings import TaskSettings
+from airflow_sm_torch.lifecycle.tracking.description import RunDescription
 from airflow_sm_torch.lifecycle.watch.engine import as_engine_error
-from airflow_sm_torch.operators.training.attempt import new_retry_policy, settings_of
+from airflow_sm_torch.operators.training.attempt import mlflow_run_of, new_retry_policy, settings_of
 from airflow_sm_torch.operators.training.planner import Planner
+from airflow_sm_torch.operators.training.tracker import Tracker
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -57,6 +59,9 @@ class RecordedTask:
             retry_policy=self.retry_policy,
             log=operator.log,
             count=config.count,
+        )
+        self.tracker = Tracker(
+            self.finisher, functools.partial(shown_xcoms.push, ti, "tracker_url"), self._unrecorded_run
         )
         # No planner tells Airflow's masker of these in a process that only finishes.
         with best_effort(operator.log, "The task's arguments could not be searched for secrets."):
@@ -89,6 +94,13 @@ class RecordedTask:
             raise
         except Exception as error:
             raise as_engine_error(error) from error
+
+    def _unrecorded_run(self) -> RunDescription | None:
+        """For a record that was damaged."""
+        with suppress(Exception):
+            if self._operator.mlflow is not None:
+                return mlflow_run_of(Planner(self._operator), self.finisher.owner())
+        return None
 
     def _unrecorded_settings(self) -> TaskSettings:
         """For a record that is damaged, or an earlier release's: as much as the arguments still tell."""

@@ -40,6 +40,7 @@ from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.lifecycle.steps import Resubmit, Step, Wait, Watch
 from airflow_sm_torch.lifecycle.submit.attempt import Attempt
+from airflow_sm_torch.lifecycle.tracking.state import LEFT_RUNNING, RunState
 from airflow_sm_torch.lifecycle.watch.engine import Tracebacks
 from airflow_sm_torch.operators.common.deferral import defer
 from airflow_sm_torch.operators.exceptions import for_airflow, without_retry
@@ -54,6 +55,7 @@ from airflow_sm_torch.operators.training.history import History
 from airflow_sm_torch.operators.training.planner import Planner
 from airflow_sm_torch.operators.training.recorded_task import RecordedTask
 from airflow_sm_torch.operators.training.results import final_result
+from airflow_sm_torch.operators.training.tracker import note_tracker_problems
 from airflow_sm_torch.triggers.bookmark import MemoryBookmark
 from airflow_sm_torch.triggers.inline import wait_inline
 from airflow_sm_torch.triggers.torch_job import TorchJobTrigger
@@ -86,7 +88,7 @@ class AttemptRunner:
         self._ti = context["ti"]
         self._log = operator.log
         self._task = RecordedTask(operator, context)
-        self._finisher = self._task.finisher
+        self._finisher, self._tracker = self._task.finisher, self._task.tracker
         self._history = History(operator, context, lambda: self._planner.hook)
         self._bookmarks: dict[str, MemoryBookmark] = defaultdict(MemoryBookmark)
 
@@ -125,11 +127,15 @@ class AttemptRunner:
                 except JobFailedError as error:
                     self._ti.xcom_push(key="failure_class", value=error.failure_class.value)
                     raise for_airflow(error) from None
-        except (TaskDeferred, AirflowSkipException):
+        except TaskDeferred:
+            raise
+        except AirflowSkipException:
+            self._tracker.end_cleared()
             raise
         except (AirflowTaskTimeout, TaskDeferralTimeout):
-            self._stop(Stop(cause=StopCause.EXECUTION_TIMEOUT))
+            self._stop(timeout := Stop(cause=StopCause.EXECUTION_TIMEOUT))
             self._ti.xcom_push(key="failure_class", value=FailureClass.TIME_LIMIT.value)
+            self._end_run(RunState.of_stop(timeout))
             limit = self._operator.execution_timeout
             raise AirflowTaskTimeout(
                 f"The task ran for its execution_timeout, {limit}. [{FailureClass.TIME_LIMIT}]"
@@ -138,6 +144,7 @@ class AttemptRunner:
             if stop := self._dismissal():
                 self._stop(stop)
                 self._note_dismissal(stop)
+                self._end_run(RunState.of_stop(stop))
                 self._await_kill()
                 raise dismissed(error)  # noqa: B904
             if isinstance(error, AirflowFailException) or self._ti.try_number > self._ti.max_tries:
@@ -147,7 +154,16 @@ class AttemptRunner:
                 is_cleared = record and record.max_tries != self._finisher.max_tries
                 stop = Stop(cause=StopCause.CLEAR) if is_cleared else _NO_RETRY
                 self._stop(stop, if_noted=self._operator.killed)
+                self._end_run(RunState.of_error(error))
+            # The job of a worker that is evicted goes on, and so does its run.
+            elif not self._operator.killed:
+                self._end_run(RunState.of_error(error))
             raise
+
+    def _end_run(self, state: RunState) -> None:
+        record = self._task.records.last_record
+        goes_on = record and not record.released and record.settings and not record.settings.stop_on_kill
+        self._tracker.end(LEFT_RUNNING if goes_on else state)
 
     def _start(self) -> Any:
         if result := self._finisher.kept_result():
@@ -173,6 +189,7 @@ class AttemptRunner:
     def _plan_instead(self) -> dict[str, Any] | None:
         """None if a job is wanted, and the arguments can make one."""
         arguments, where = self._planner.arguments, (self._ti.run_id, map_index_of(self._ti))
+        note_tracker_problems(arguments)
         if arguments.problems:
             # Planning finds the remaining problems, and raises them all.
             self._planner.plan(*where)
@@ -203,13 +220,14 @@ class AttemptRunner:
         result = final_result(done, console_url, self._task.settings, hook, self._log)
         if not done.status.released:
             shown_xcoms.note_result(self._ti, result)
+            self._tracker.end(LEFT_RUNNING)
             return result
         self._finisher.keep_result(result)
         return self._deliver(result)
 
     def _wait(self, step: Wait) -> object:
         """The event of the step's trigger, unless the task defers to it."""
-        trigger = trigger_for(step, self._task.settings)
+        trigger = trigger_for(step, self._task.settings, self._tracker.this_try)
         if isinstance(trigger, TorchJobTrigger):
             trigger.bookmark = self._bookmarks[trigger.handle]
         if self._task.settings.deferrable:
@@ -234,6 +252,7 @@ class AttemptRunner:
                 # Only now, or skip_if_unchanged would skip later runs for the sake of one that gave no value.
                 self._history.note_success(result)
                 shown_xcoms.note_result(self._ti, result)
+                self._tracker.end(RunState.of_result(result))
                 return value
 
     def _publish(self, handle: Handle) -> None:
@@ -241,6 +260,7 @@ class AttemptRunner:
         self._log.info("Job: %s", links["console_url"])
         self._log.info("Logs: %s", links["logs_url"])
         self._log.info("To stop it: %s, or %s", links["cancel_url"], links["cancel_command"])
+        self._tracker.rejoin()
 
     def _dismissal(self) -> Stop | None:
         """None unless Airflow confirms that the task is over: an eviction or outage kills a worker too."""
@@ -289,5 +309,9 @@ class AttemptRunner:
     @functools.cached_property
     def _attempt(self) -> Attempt:
         return new_attempt(
-            self._planner, self._finisher, publish=self._publish, killed=lambda: self._operator.killed
+            self._planner,
+            self._finisher,
+            self._tracker,
+            publish=self._publish,
+            killed=lambda: self._operator.killed,
         )

@@ -12,8 +12,8 @@ from airflow_sm_torch.backends.aws import AwsRefusedError
 from airflow_sm_torch.backends.registry import options_model
 from airflow_sm_torch.compat.tasks import run_date
 from airflow_sm_torch.hooks.base import TorchJobHook
+from airflow_sm_torch.job.channels import CLUSTER_PATH, is_s3
 from airflow_sm_torch.job.errors import AccessDeniedError, InvalidJobError, Problem
-from airflow_sm_torch.job.spec import CLUSTER_PATH, is_s3
 from airflow_sm_torch.lifecycle.submit.origin import Success
 from airflow_sm_torch.operators.models.base import GateOperatorBase
 from airflow_sm_torch.operators.training.base import TrainingOperatorBase

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,6 +14,9 @@ from ..process.children import Children
 from ..process.console import Console
 from ..process.output import Output
 from ..secrets.masking import Masker
+
+# Tells the answer from any warning that the CLI prints beside it.
+_ANSWER = re.compile(r'^".*"$', re.MULTILINE)
 
 
 class AwsCli:
@@ -33,6 +38,11 @@ class AwsCli:
             said = self._console.masker.mask_text(output.tail()).strip()
             raise SetupError(f"Cannot {doing}: {' '.join(said.splitlines()[-2:])}", said)
         return b"".join(printed).decode(errors="replace")
+
+    def text(self, doing: str, *arguments: str) -> str | None:
+        """Return the answer to a ``--query``, if that is a string."""
+        answer = _ANSWER.search(self.run(doing, *arguments, "--output=json"))
+        return str(json.loads(answer[0])) if answer else None
 
     def start(self, doing: str, *arguments: str) -> tuple[subprocess.Popen[bytes], Output]:
         output = Output(self._console.masker, forward=self._console.write)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import glob
+import json
 import os
 import shutil
 import subprocess
 import time
 import zlib
 from pathlib import Path
+from typing import Iterable
 
 from ..errors import SetupError
 from ..job import ClusterSettings
@@ -63,7 +66,7 @@ class Storage:
             return self._job_folder / place
         folder = self._layout.own / "downloads" / name
         if place.endswith("/"):
-            aws.run(f"download {place}", "s3", "sync", place, str(folder), _QUIET)
+            _download_folder(place, folder, aws)
             return folder
         file = folder / place.rpartition("/")[2]
         aws.run(f"download {place}", "s3", "cp", place, str(file), _QUIET)
@@ -154,6 +157,43 @@ class Storage:
         for start in range(0, len(packed), _ECHO_PIECE):
             line = messages.render("file", name=file.name, piece=packed[start : start + _ECHO_PIECE])
             self._console.write(line.encode() + b"\n")
+
+
+def folders_of(keys: Iterable[str]) -> set[str]:
+    """Every folder that holds one of the keys, at any depth."""
+    folders: set[str] = set()
+    for key in keys:
+        folder = key.rpartition("/")[0]
+        while folder and folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
+    return folders
+
+
+def _download_folder(place: str, folder: Path, aws: AwsCli) -> None:
+    sync = (f"download {place}", "s3", "sync", place, str(folder), _QUIET)
+    try:
+        aws.run(*sync)
+    except SetupError:
+        markers = _folder_markers(place, aws)
+        if not markers:
+            raise
+        for marker in markers:
+            if (folder / marker).is_file():
+                (folder / marker).unlink()
+        aws.run(*sync, *(f"--exclude={glob.escape(marker)}" for marker in markers))
+
+
+def _folder_markers(place: str, aws: AwsCli) -> list[str]:
+    """Some tools mark a folder with an empty object of its name, and the CLI tries to write both."""
+    bucket, _, prefix = place[len("s3://") :].partition("/")
+    asking = (f"--bucket={bucket}", f"--prefix={prefix}", "--query=Contents[].[Key, Size]", "--output=json")
+    try:
+        listed = json.loads(aws.run(f"list {place}", "s3api", "list-objects-v2", *asking)) or []
+    except (SetupError, ValueError):
+        return []
+    sizes = {key[len(prefix) :]: size for key, size in listed if ".." not in key.split("/")}
+    return sorted(name for name in folders_of(sizes) if sizes.get(name) == 0 and not name.startswith("/"))
 
 
 def _versions(folder: Path) -> dict[Path, tuple[int, int]]:

@@ -48,6 +48,11 @@ class PointBuffer:
             self._thin(POINTS_AT_ONCE)
             self._most_held = 2 * max(POINTS_AT_ONCE, self._held)
 
+    def drop(self, name: str) -> None:
+        for key in [key for key in self._curves if key[1] == name]:
+            self._held -= len(self._curves.pop(key))
+            del self._left_out[key]
+
     @property
     def is_due(self) -> bool:
         is_time = time.monotonic() > self._sent_at + _BATCH_SECONDS

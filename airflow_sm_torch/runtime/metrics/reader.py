@@ -9,7 +9,7 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from ..terminal import without_colours
 from .cpu_limit import CpuLimit, TooSlowError
-from .regex import MetricRegex, line_at, starts_of_lines_with
+from .regex import MetricRegex, Skimmed, line_at, starts_of_lines_with
 from .values import finite, number_in, step_in
 
 REGEX_SECONDS = 1
@@ -51,6 +51,8 @@ class MetricReader:
         self.too_slow: set[str] = set()
         self._not_for_skimming: set[str] = set()
         self.searches = 0
+        # The regexes whose lowest or highest value the last `skim` may have missed.
+        self.unsure: set[str] = set()
 
     def read(self, lines: Sequence[str]) -> list[Point]:
         """In order of line, for each name."""
@@ -74,13 +76,17 @@ class MetricReader:
     def skim(self, text: str, *, last_only: bool = False) -> tuple[list[str], dict[str, int]]:
         """For very fast output: the lines with the last and extreme values, and each regex's match count."""
         starts = set(starts_of_lines_with(_JSON_KEY, text) if _has_json(text) else ())
-        counts = {}
+        counts, self.unsure = {}, set()
         for name, regex in self.regexes.items():
             if name not in self._not_for_skimming:
                 try:
                     with self.limit.applied():
-                        notable, counts[name] = (regex.last(text), 0) if last_only else regex.skim(text)
-                    starts |= notable
+                        found = regex.last(text) if last_only else set()
+                        skimmed = Skimmed(found, 0, is_exact=not found) if last_only else regex.skim(text)
+                    starts |= skimmed.starts
+                    counts[name] = skimmed.values
+                    if not skimmed.is_exact:
+                        self.unsure.add(name)
                 except TooSlowError:
                     self._not_for_skimming.add(name)
             if name in self._not_for_skimming:
@@ -112,8 +118,18 @@ def _printed(line: str, index: int) -> Iterator[Point]:
     if isinstance(metrics := document.get("metrics"), dict):
         step = finite(document.get(STEP))
         for name, value in metrics.items():
-            if 0 < len(name) <= _LONGEST_NAME and name.isprintable():
+            if _is_name(name):
                 yield Point(name, finite(value), step, index, is_json=True)
+
+
+def logged_points(values: Mapping[str, object], step: object) -> list[Point]:
+    """The points of what a framework has logged."""
+    named = ((name, value) for name, value in values.items() if _is_name(name))
+    return [Point(name, finite(value), finite(step), 0, is_json=True) for name, value in named]
+
+
+def _is_name(name: str) -> bool:
+    return 0 < len(name) <= _LONGEST_NAME and name.isprintable()
 
 
 def _closing_object(text: str) -> dict[str, object]:

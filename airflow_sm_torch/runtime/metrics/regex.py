@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 from .regex_analysis import required_text, sample_of_group
 from .values import number_in
@@ -23,6 +23,15 @@ _NOT_PLAIN = re.compile(
 _PADDING = re.compile(r"(?<=[=:]) +(?=[-+\d.]|nan|inf)", re.IGNORECASE)
 # An exponent, or thousands, that a group has stopped short of.
 _REST_OF_NUMBER = re.compile(r"[eE][-+]?\d+|(?<!\d{4}),\d{3}(?!\d)")
+_AWKWARD_NUMBER = "-1.5e-05"
+
+
+class Skimmed(NamedTuple):
+    # Of the lines that are worth reading.
+    starts: set[int]
+    values: int
+    # Whether those lines are sure to have the lowest and the highest value.
+    is_exact: bool
 
 
 class MetricRegex:
@@ -78,10 +87,10 @@ class MetricRegex:
                 return None
         return found[0] if found else None
 
-    def skim(self, text: str) -> tuple[set[int], int]:
+    def skim(self, text: str) -> Skimmed:
         """Find the lines with the lowest, the highest, the first missing and the last value.
 
-        Return their starts, and the number of all values. This is far quicker than going line by line.
+        This is far quicker than going line by line.
         """
         places, count, has_gap = [], 0, False
         lowest = highest = None
@@ -97,10 +106,29 @@ class MetricRegex:
                     lowest = (low, values, start, end)
                 if highest is None or high > highest[0]:
                     highest = (high, values, start, end)
+        is_exact = self._has_seen_all(text, count)
         for value, values, start, end in filter(None, (lowest, highest)):
             places.append(self._place(text, start, end, values.index(value)))
+            # Only a line's first match counts.
+            line = line_at(text, text.rfind("\n", 0, places[-1]) + 1)
+            is_exact = is_exact and number_in(self.found_in(line) or "") == value
         starts = {text.rfind("\n", 0, place) + 1 for place in places}
-        return starts | self.last(text), count
+        return Skimmed(starts | self.last(text), count, is_exact)
+
+    def _has_seen_all(self, text: str, count: int) -> bool:
+        """Whether the bare regex, with `count` matches, has neither passed over a value nor cut one short."""
+        lower = text.lower() if self._ignores_case else text
+        if not self._required or lower.count(self._required) != count:
+            return False
+        match = self._across_lines.search(text, 0, SEARCHED_CHARACTERS)
+        if match and match[1] is not None:
+            head, tail = text[match.start() : match.start(1)], text[match.end(1) : match.end()]
+            tried = self._pattern.search(head + _AWKWARD_NUMBER + tail)
+            if tried and tried[1] == _AWKWARD_NUMBER:
+                return True
+        # One character is found ten times as fast.
+        exponents = (letter + sign for sign in "-+" if sign in text for letter in "eE" if letter in text)
+        return not (count and any(exponent in text for exponent in exponents))
 
     def _values(self, text: str, start: int, end: int) -> tuple[list[Any], int | None]:
         """With the index of the first that is no number."""

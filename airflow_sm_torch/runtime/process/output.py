@@ -33,8 +33,8 @@ def widen(pipe: int) -> None:
 class Pipe:
     """The reading end of a pipe, which never blocks. Give ``write_end`` to one child."""
 
-    def __init__(self) -> None:
-        self._read_end, self.write_end = os.pipe()
+    def __init__(self, ends: tuple[int, int] | None = None) -> None:
+        self._read_end, self.write_end = ends or os.pipe()
         os.set_blocking(self._read_end, False)
         self.is_open = True
 
@@ -85,7 +85,7 @@ class Output(Pipe):
         self._measure = measure
         self._unfinished = bytearray()
         self._tail = b""
-        self._last_emitted = time.monotonic()
+        self.last_emitted = time.monotonic()
 
     def tail(self) -> str:
         """Return the last lines, the unfinished one included."""
@@ -127,7 +127,7 @@ class Output(Pipe):
         if line_end:
             self._emit(len(self._unfinished))
             self._split(rest)
-        elif b"\r" in data and time.monotonic() - self._last_emitted > _PROGRESS_INTERVAL_SECONDS:
+        elif b"\r" in data and time.monotonic() - self.last_emitted > _PROGRESS_INTERVAL_SECONDS:
             # A progress bar would otherwise stay unseen until it is full.
             self._emit(self._unfinished.rfind(b"\r"))
 
@@ -147,6 +147,6 @@ class Output(Pipe):
             self._pass_on(line)
 
     def _pass_on(self, lines: bytes) -> None:
-        self._last_emitted = time.monotonic()
+        self.last_emitted = time.monotonic()
         if self._forward:
             self._forward(self._masker.mask(lines))

@@ -15,10 +15,12 @@ LONGEST_BYTES = 13_900
 _NULL = type(None)
 _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     "start": {},
+    "alive": {},
     "exit": {"host": (str,), "code": (int,)},
     "file": {"name": (str,), "piece": (str,)},
     "left": {"host": (str,), "rank": (int, _NULL), "time": (float, int)},
     "model": {"is_empty": (bool,)},
+    "overruled": {"name": (str,)},
     "points": {"curves": (list,)},
     "tally": {"rank": (int,), "last": (dict,)},
     "failure": {
@@ -36,7 +38,7 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
 # Those that the messages of earlier releases lack.
 _OPTIONAL_FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     "start": {"measures": (bool,)},
-    "tally": {"time": (float, int), "unmatched": (list,)},
+    "tally": {"time": (float, int), "unmatched": (list,), "spans": (list,), "logged": (bool,)},
     "failure": {"hint": (str,), "failure_class": (str, _NULL)},
 }
 

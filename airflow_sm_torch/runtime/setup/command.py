@@ -23,6 +23,9 @@ class Command(NamedTuple):
     is_python: bool
 
 
+NO_COMMAND = Command([], Path(), is_python=False)
+
+
 def working_folder(job: NodeJob, code: Path) -> Path:
     return code if job.has_code or job.launcher == "torchrun" else Path.cwd()
 

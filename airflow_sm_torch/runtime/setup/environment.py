@@ -46,7 +46,7 @@ def job_environment(
     channels: dict[str, Path],
     console: Console,
 ) -> dict[str, str]:
-    """Return the environment of pip, torchrun and the ranks."""
+    """Return the environment of the installer, torchrun and the ranks."""
     environment = {**_network_defaults(job, nodes, resources), **tool_environment(job)}
     for name, item in _job_variables(job, layout, nodes, resources, channels).items():
         value = _as_text(item)
@@ -69,6 +69,7 @@ def tool_environment(job: NodeJob) -> dict[str, str]:
     defaults = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1"}
     if job.region:
         defaults.update(AWS_REGION=job.region, AWS_DEFAULT_REGION=job.region)
+        defaults.update(SAGEMAKER_REGION=job.region, SAGEMAKER_JOB_NAME=job.name)
     return {**defaults, **os.environ, **job.environment}
 
 
@@ -153,6 +154,7 @@ def _job_variables(
         **{f"SM_{name.upper()}": value for name, value in facts.items()},
         **_one_variable_each("SM_CHANNEL_", channels),
         **_one_variable_each("SM_HP_", job.hyperparameters),
+        "CURRENT_HOST": nodes.current_host,
         "SM_CHANNELS": sorted(channels),
         "SM_CURRENT_HOST_RANK": nodes.node_rank,
         "SM_ENTRY_SCRIPT": job.entry_point,

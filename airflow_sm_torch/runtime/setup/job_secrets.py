@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
 from pathlib import Path
 
-from ..job import DEFAULT_REQUIREMENTS, NodeJob
+from ..job import NodeJob
 from ..secrets.credentials import secret_values
-
-_INCLUDED_FILE = re.compile(r"(?m)^[ \t]*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
+from .requirement_files import texts_of
 
 
 def secrets_of(job: NodeJob) -> list[str]:
@@ -22,13 +19,4 @@ def secrets_of(job: NodeJob) -> list[str]:
 
 def secrets_in_requirements(job: NodeJob, code: Path) -> list[str]:
     """pip and git print the URLs that they are given, with the variables filled in."""
-    variables = {**os.environ, **job.environment}
-    files = [code / ((job.requirements and job.requirements.file) or DEFAULT_REQUIREMENTS)]
-    texts = []
-    for file in files:
-        with contextlib.suppress(OSError, ValueError, RuntimeError):
-            text = file.read_bytes().replace(b"\0", b"").decode(errors="replace")  # It may be UTF-16.
-            texts.append(re.sub(r"\$\{(\w+)\}", lambda name: variables.get(name[1], name[0]), text))
-            included = {(file.parent / name).resolve() for name in _INCLUDED_FILE.findall(text)}
-            files.extend(included.difference(files))
-    return secret_values(texts)
+    return secret_values(texts_of(job, code))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from pathlib import Path
 
 from ..data.aws_cli import AwsCli
@@ -11,8 +10,6 @@ from ..errors import SetupError
 
 FILE = "file://"
 SECRETS_MANAGER = "secretsmanager://"
-# Tells the secret from any warning that the CLI prints beside it.
-_ANSWER = re.compile(r'^".*"$', re.MULTILINE)
 
 
 def from_files(references: dict[str, str]) -> dict[str, str]:
@@ -44,15 +41,12 @@ def _read(name: str, given: str) -> str:
 def _fetch(name: str, given: str, aws: AwsCli) -> str:
     secret_id, _, key = given.partition("#")
     region = [f"--region={secret_id.split(':')[3]}"] if secret_id.startswith("arn:") else []
-    printed = aws.run(
+    value = aws.text(
         f"read the secret {name}",
-        *("secretsmanager", "get-secret-value", f"--secret-id={secret_id}", *region),
-        *("--query=SecretString", "--output=json"),
+        *("secretsmanager", "get-secret-value", f"--secret-id={secret_id}", *region, "--query=SecretString"),
     )
-    answer = _ANSWER.search(printed)
-    if answer is None:
+    if value is None:
         raise SetupError(f"The secret {secret_id}, for {name}, is binary. Store it as text.")
-    value: str = json.loads(answer[0])
     try:
         return str(json.loads(value)[key]) if key else value
     except (ValueError, LookupError, TypeError):

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import json
 import os
 import signal
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import SetupError
 from ..launchers.rank_proxy import Slot
@@ -19,49 +17,19 @@ from ..process.output import Output, Pipe
 from ..reporting.failure import Failure, describe_exception, describe_exit, describe_sys_exit
 from ..setup.environment import as_regrouped, prepend_path
 from ..setup.prepared_node import PreparedNode
-from .rank_hook import sitecustomize
+from .notes import ExceptionNotes, WorkNotes
+from .rank_hook import sm_torch_hook
 
-# A rank that still runs this long after leaving its group has probably handled the exception.
-_RECOVERY_SECONDS = 30
-
-
-class _ReportedException(NamedTuple):
-    time: float
-    error_id: int
-    traceback: str
-    valid_until: float
-
-
-class _HookEvents(Pipe):
-    """The exception that a Python rank has told us about, if any."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._unfinished = bytearray()
-        self.raised: _ReportedException | None = None
-        self.is_uncaught = False
-        # The text of its last sys.exit, and where that was called.
-        self.exit_message: tuple[str, str] | None = None
-
-    def _receive(self, data: bytes) -> None:
-        self._unfinished += data
-        if b"\n" not in data:
-            return
-        *lines, self._unfinished = self._unfinished.split(b"\n")
-        for line in lines:
-            try:
-                note = json.loads(line)
-            except ValueError:
-                continue  # Two threads wrote at once.
-            if note["event"] == "refused":
-                self.exit_message = note["message"], note["traceback"]
-                continue
-            self.is_uncaught |= note["event"] == "uncaught"
-            earlier, when = self.raised, note["time"]
-            valid_until = when + _RECOVERY_SECONDS if note["event"] == "teardown_ended" else float("inf")
-            if earlier and earlier.error_id == note["error_id"] and when < earlier.valid_until:
-                when = earlier.time
-            self.raised = _ReportedException(when, note["error_id"], note["traceback"], valid_until)
+_HOOK_FOLDER = Path(sm_torch_hook.__file__).absolute().parents[1]
+_NO_GROUP = (
+    "{} ranks were started, and have formed no process group. Unless the script divides its work by RANK, "
+    "each does all of it and writes the same files. For a script with one process, as with DataParallel, "
+    'give launcher="plain".'
+)
+_OWN_WORKERS = (
+    "{} ranks were started, and the script starts workers of its own in each. They may wait for one "
+    'another without end, or all do the same work. Give launcher="plain", which starts it once on each node.'
+)
 
 
 class Rank:
@@ -77,8 +45,9 @@ class Rank:
         )
         self._is_python = command.is_python
         self._is_under_mpi = job.launcher == "mpirun"
+        self._is_torchruns = job.launcher == "torchrun"
         self._slot = slot
-        self._events = _HookEvents()
+        self._events = ExceptionNotes()
         self._children = children
         self.output = Output(console.masker, console.write, functools.partial(collector.take, self.number))
         self._has_peers = int(slot.environment.get("WORLD_SIZE", 1)) > 1
@@ -92,9 +61,12 @@ class Rank:
         if job.regroups:
             environment.update(as_regrouped(environment))
         prepend_path(environment, "PYTHONPATH", node.layout.code)
+        prepend_path(environment, "PYTHONPATH", _HOOK_FOLDER)
         if command.is_python:
-            prepend_path(environment, "PYTHONPATH", Path(sitecustomize.__file__).absolute().parent)
-            environment[sitecustomize.DESCRIPTOR_VARIABLE] = str(self._events.write_end)
+            environment[sm_torch_hook.DESCRIPTOR_VARIABLE] = str(self._events.write_end)
+        self.work = _work_notes(node, self.number, collector, console)
+        if self.work:
+            environment[sm_torch_hook.PATH_VARIABLE] = str(self.work.path)
         try:
             self._process = children.start(
                 command.words,
@@ -109,7 +81,7 @@ class Rank:
 
     @property
     def pipes(self) -> list[Pipe]:
-        return [pipe for pipe in (self.output, self._events) if pipe.is_open]
+        return [pipe for pipe in (self.output, self._events, self.work) if pipe and pipe.is_open]
 
     @property
     def is_running(self) -> bool:
@@ -144,15 +116,34 @@ class Rank:
     def discard(self) -> None:
         """Kill what is left of the rank, on a node that goes on."""
         self._children.kill(self._process)
-        self.output.finish()
+        self.finish()
         self.output.close()
         self._events.close()
+
+    def finish(self) -> None:
+        """Take in all that the rank has left."""
+        self.output.finish()
+        if self.work:
+            self.work.drain()
+            self.work.close()
+            self.work = None
 
     def failure(self) -> Failure | None:
         """Return the rank's own failure so far. An error that our SIGTERM caused does not count."""
         if self.exit_failure or self._process.returncode == 0:
             return self.exit_failure
         return self._exception(self._terminated_at or time.time(), None)
+
+    def misuse(self) -> str | None:
+        """Why a launcher of several ranks does not seem to suit this script. Rank 0 speaks for all."""
+        work = self.work
+        if not (work and self.number == 0 and self._has_peers and self._is_python and self._is_torchruns):
+            return None
+        if work.has_own_workers:
+            return _OWN_WORKERS.format(self._slot.environment["WORLD_SIZE"])
+        if not work.has_group and (work.has_data_parallel or self.left_at()):
+            return _NO_GROUP.format(self._slot.environment["WORLD_SIZE"])
+        return None
 
     def left_at(self) -> float | None:
         """When it exited with 0 of its own accord, if it has peers that might wait for it."""
@@ -183,3 +174,14 @@ class Rank:
         if raised is None or not raised.time <= moment <= raised.valid_until:
             return None
         return describe_exception(self._name, self.number, return_code, raised.traceback, raised.time)
+
+
+def _work_notes(
+    node: PreparedNode, number: int, collector: MetricCollector, console: Console
+) -> WorkNotes | None:
+    path = node.layout.own / f"notes-{number}"
+    try:
+        return WorkNotes(path, functools.partial(collector.take_logged, number))
+    except OSError as error:
+        console.warning(f"A framework's metrics are not read, as {path} cannot be a pipe: {error.strerror}.")
+        return None

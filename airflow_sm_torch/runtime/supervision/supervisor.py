@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import time
 import traceback
 from pathlib import Path
+from typing import Any
 
 from ..errors import SetupError, Stopped
 from ..launchers.base import Launcher
@@ -42,7 +44,7 @@ class Supervisor:
         self._launcher: Launcher | None = None
         self._ranks: list[Rank] = []
         self._stop_interrupts = True
-        self._stop_requested = False
+        self._stop_requested = self._stop_was_dropped = False
 
     def run(self, job_file: Path) -> int:
         """Run the job, leave no process behind, and return the node's exit code."""
@@ -52,7 +54,7 @@ class Supervisor:
                 self._detach()
                 failure = self._train(job_file)
             finally:
-                self._stop_interrupts = False
+                self._stop_interrupts = self._stop_was_dropped = False
         except Stopped:
             self._console.info("Stopped during set-up.")
         except Exception as error:
@@ -63,7 +65,7 @@ class Supervisor:
         self._collector.finish()
         if failure and self._preparation.storage:
             self._reporter.report(failure)  # Now, because the engine may not wait for the upload.
-        unsaved = self._save_results()
+        unsaved = self._save_results(has_succeeded=not (failure or self._stop_requested))
         failure = failure or unsaved
         self._report_results()
         if failure:
@@ -80,6 +82,7 @@ class Supervisor:
         signal.signal(ABANDON_SIGNAL, lambda number, frame: self._abandon())
         signal_on_parent_death(ABANDON_SIGNAL)
         self._check_guard()
+        sys.unraisablehook = self._on_unraisable
         for number in STOP_SIGNALS:
             signal.signal(number, lambda number, frame: self._request_stop())
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -92,7 +95,17 @@ class Supervisor:
         if not is_repeat:
             self._collector.pause()  # Until the ranks have had their signal.
 
+    def _on_unraisable(self, unraisable: Any) -> None:
+        """Python drops what is raised in a finalizer or in a handler of fork, and the stop may come there."""
+        if unraisable.exc_type is Stopped:
+            self._stop_was_dropped = True
+        else:
+            sys.__unraisablehook__(unraisable)
+
     def _tick(self) -> None:
+        if self._stop_was_dropped:
+            self._stop_was_dropped = False
+            raise Stopped
         self._check_guard()
         self._collector.send()
         if self._preparation.storage:
@@ -126,8 +139,9 @@ class Supervisor:
             if slots is None:
                 own = launcher.failure()
                 return own and (failure or own)
-            self._stop_interrupts = False
-            ranks = [Rank(node, slot, children, console, self._collector) for slot in slots]
+            self._stop_interrupts = self._stop_was_dropped = False
+            renewed = self._preparation.renewed(node, [slot.environment for slot in slots])
+            ranks = [Rank(renewed, slot, children, console, self._collector) for slot in slots]
             self._collector.start(job.metric_definitions, (rank.number for rank in ranks))
             self._ranks = sorted(ranks, key=lambda rank: rank.number)
             training = Training(ranks, launcher, children, self._reporter, console, self._collector)
@@ -136,8 +150,10 @@ class Supervisor:
             if self._stop_requested or not training.will_restart:
                 return failure
 
-    def _save_results(self) -> Failure | None:
+    def _save_results(self, *, has_succeeded: bool) -> Failure | None:
         try:
+            if has_succeeded and self._has_rank_zero:
+                self._preparation.keep_final_model()
             if self._preparation.storage:
                 self._preparation.storage.save(is_first_node=self._has_rank_zero)
         except SetupError as error:

@@ -12,6 +12,7 @@ from ..process.console import Console
 from ..process.output import PIPE_BYTES
 from ..reporting.failure import Failure
 from ..reporting.reporter import Reporter
+from .heartbeat import Heartbeat
 from .rank import Rank
 
 # Lets a rank that has raised finish its clean-up and print its traceback.
@@ -38,7 +39,8 @@ class Training:
     ) -> None:
         self._collector = collector
         self._has_reported_early_exit = False
-        self._is_trickling = False
+        self._is_trickling = self._has_warned_of_misuse = False
+        self._heartbeat = Heartbeat(console)
         self._ranks = ranks
         self._launcher = launcher
         self._children = children
@@ -80,7 +82,7 @@ class Training:
         cause = self._cause()
         self._children.kill_all()
         for rank in self._ranks:
-            rank.output.finish()
+            rank.finish()
         if self._launcher_failure:
             self._console.error(self._launcher_failure.detail)
         return cause
@@ -119,8 +121,17 @@ class Training:
             else:
                 self._children.wait([*pipes, *self._launcher.sources])
             self._launcher.update()
-            self._is_trickling = 0 < max((rank.update() for rank in self._ranks), default=0) < PIPE_BYTES // 8
+            taken = max((rank.update() for rank in self._ranks), default=0)
+            self._is_trickling = 0 < taken < PIPE_BYTES // 8
+            if taken:
+                self._heartbeat.beat(max(rank.output.last_emitted for rank in self._ranks))
             self._report_early_exit()
+            self._warn_of_misuse()
+
+    def _warn_of_misuse(self) -> None:
+        if self._ranks and not self._has_warned_of_misuse and (misuse := self._ranks[0].misuse()):
+            self._has_warned_of_misuse = True
+            self._console.warning(misuse)
 
     def _report_early_exit(self) -> None:
         """Report the first rank to exit with 0. Only Airflow can tell whether others waited for it."""

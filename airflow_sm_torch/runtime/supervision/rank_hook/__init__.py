@@ -1,1 +1,1 @@
-"""A folder that is first on a Python rank's ``PYTHONPATH`` while its interpreter starts."""
+"""A folder that is first on a rank's ``PYTHONPATH``, and so on that of every Python that it starts."""

@@ -1,0 +1,1 @@
+"""A task instance's run in MLflow. Nothing here imports MLflow before its first call."""

@@ -1,0 +1,94 @@
+"""Reads what the rank hook sends."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+from ..metrics.reader import Point, logged_points
+from ..process.output import Pipe
+
+# A rank that still runs this long after leaving its group has probably handled the exception.
+_RECOVERY_SECONDS = 30
+
+
+class _Notes(Pipe):
+    def __init__(self, ends: tuple[int, int] | None = None) -> None:
+        super().__init__(ends)
+        self._unfinished = bytearray()
+
+    def _receive(self, data: bytes) -> None:
+        self._unfinished += data
+        if b"\n" not in data:
+            return
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        for line in lines:
+            # Two threads may have written at once.
+            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+                self._take(json.loads(line))
+
+    def _take(self, note: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+class _ReportedException(NamedTuple):
+    time: float
+    error_id: int
+    traceback: str
+    valid_until: float
+
+
+class ExceptionNotes(_Notes):
+    """The exception that a Python rank has told us about, if any."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.raised: _ReportedException | None = None
+        self.is_uncaught = False
+        # The text of its last sys.exit, and where that was called.
+        self.exit_message: tuple[str, str] | None = None
+
+    def _take(self, note: dict[str, Any]) -> None:
+        if note["event"] == "refused":
+            self.exit_message = note["message"], note["traceback"]
+            return
+        self.is_uncaught |= note["event"] == "uncaught"
+        earlier, when = self.raised, note["time"]
+        valid_until = when + _RECOVERY_SECONDS if note["event"] == "teardown_ended" else float("inf")
+        if earlier and earlier.error_id == note["error_id"] and when < earlier.valid_until:
+            when = earlier.time
+        self.raised = _ReportedException(when, note["error_id"], note["traceback"], valid_until)
+
+
+class WorkNotes(_Notes):
+    """What a rank, or any Python below it, tells of its work. Raises `OSError` if `path` cannot be a pipe.
+
+    `measure` gets the number of the process's own rank, and the points that it has logged.
+    """
+
+    def __init__(self, path: Path, measure: Callable[[int, list[Point]], None]) -> None:
+        path.unlink(missing_ok=True)
+        os.mkfifo(path, 0o600)
+        # For writing too, or the pipe would end whenever no rank has it open.
+        both_ends = os.open(path, os.O_RDWR)
+        super().__init__((both_ends, both_ends))
+        self.path = path
+        self._measure = measure
+        self.has_group = self.has_own_workers = self.has_data_parallel = False
+
+    def close(self) -> None:
+        super().close()
+        with contextlib.suppress(OSError):
+            self.path.unlink()
+
+    def _take(self, note: dict[str, Any]) -> None:
+        if note["event"] == "scalars":
+            self._measure(int(note["rank"]), logged_points(note["values"], note["step"]))
+        elif note["event"] == "group":
+            self.has_group = True
+            self.has_own_workers |= note["is_worker"]
+        elif note["event"] == "data_parallel":
+            self.has_data_parallel = True
