@@ -13,8 +13,9 @@ from tests.backends.engines import CLUSTERS, on_every_engine
 
 TELL = """
 import json, os, sys
-told = {"argv": sys.argv[1:], **os.environ}
-print("told", json.dumps({name: told[name] for name in told if name.startswith(("argv", "MY_", "SM_"))}))
+told = {name: text for name, text in os.environ.items() if name.startswith(("MY_", "SM_"))}
+file = json.load(open(os.environ["SM_INPUT_CONFIG_DIR"] + "/hyperparameters.json"))
+print("told", json.dumps({"argv": sys.argv[1:], "file": file, **told}))
 """
 SAVE_AND_FAIL = """
 folder = os.environ["SM_TORCH_CHECKPOINT_DIR"]
@@ -89,10 +90,11 @@ def test_macros_name_the_nodes_folders_and_a_retry_gets_the_key_and_the_checkpoi
     plain = "$model_dir ${model_dir} ${other} 0"
     assert first["argv"] == [first["SM_MODEL_DIR"], plain, "--paths", json.dumps(paths)]
     assert json.loads(first["SM_HPS"]) == {"paths": paths}
+    assert first["file"] == {"paths": json.dumps(paths)}
     assert first["MY_DIR"] == first["SM_TORCH_CHECKPOINT_DIR"]
     assert "MY_RESUME" not in first
     assert second["argv"][2:4] == ["--resume", f"{second['SM_TORCH_CHECKPOINT_DIR']}/step-1.pt"]
-    assert second["MY_RESUME"] == second["argv"][3]
+    assert second["MY_RESUME"] == json.loads(second["file"]["resume"]) == second["argv"][3]
     assert first["MY_RUN"] == second["MY_RUN"] == task.xcoms["job_name"].split("-")[-2]
     assert any("step-2.pt is incomplete" in line for line in engine.lines(task))
 
@@ -114,6 +116,7 @@ def test_ranks_that_restart_in_place_get_the_checkpoint_that_the_last_ones_saved
     checkpoint = f"{second['SM_TORCH_CHECKPOINT_DIR']}/step-1.pt"
     assert (first["argv"], first.get("MY_RESUME"), first["MY_OWN"]) == ([], None, "changed")
     assert (second["argv"], second["MY_RESUME"]) == ([f"run.resume={checkpoint}"], checkpoint)
+    assert (first["file"], second["file"]) == ({}, {"run": json.dumps({"resume": checkpoint})})
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 import sys
@@ -15,15 +14,15 @@ from ..data.aws_cli import AwsCli
 from ..data.channels import Channels
 from ..data.storage import Storage
 from ..errors import SetupError
-from ..job import NodeJob, load_job, read_json_object
+from ..job import NodeJob, load_job
 from ..layout import Layout
 from ..process.children import Children
 from ..process.console import Console
 from ..secrets.masking import Masker
-from ..secrets.private_files import write_privately
 from . import nodes, requirement_files, secret_references
 from .command import NO_COMMAND, rank_command, working_folder
 from .environment import Resources, job_environment, prepend_path, tool_environment
+from .hyperparameters_file import HyperparametersFile
 from .job_secrets import secrets_in_requirements, secrets_of
 from .macros import LATEST_CHECKPOINT, Macros
 from .prepared_node import PreparedNode
@@ -48,9 +47,10 @@ class Preparation:
         job = load_job(job_file)
         console.masker, console.level = Masker(secrets_of(job)), job.log_level
         members = nodes.discover(layout)
-        self._write_hyperparameters(job)
+        self._hyperparameters_file = HyperparametersFile(layout, job.hyperparameters, console)
         self._macros = Macros(job, members, layout)
         job = self._macros.expanded(job)
+        self._hyperparameters_file.update(job.hyperparameters)
         # Before the install, which may need them for its index.
         job = self._with_secrets(job, secret_references.from_files(job.secrets))
         self._place_code(job, job_file.absolute().parent, self._aws(job, sys.executable))
@@ -126,25 +126,12 @@ class Preparation:
     def _with_command(self, node: PreparedNode, checkpoint: Path | None) -> PreparedNode:
         layout, console = self._layout, self._console
         job = self._macros.expanded(node.job, self._inputs, checkpoint)
+        self._hyperparameters_file.update(job.hyperparameters)
         environment = job_environment(job, layout, node.nodes, node.resources, self._inputs, console)
         _put_on_path(node.python, environment)
         _put_sources_on_path(job, layout, environment)
         command = rank_command(job, layout.code, node.python, environment, console)
         return node._replace(job=job, environment=environment, command=command)
-
-    def _write_hyperparameters(self, job: NodeJob) -> None:
-        """SageMaker's own file has only those of the request, which holds no secret and no long value."""
-        file, written = self._layout.input_config / "hyperparameters.json", None
-        with contextlib.suppress(SetupError):
-            written = read_json_object(file)
-        if written is not None and job.hyperparameters.keys() <= written.keys():
-            return
-        values = {key: json.dumps(value) for key, value in job.hyperparameters.items()}
-        try:
-            write_privately(file, json.dumps({**values, **(written or {})}))
-        except OSError as error:
-            if missing := ", ".join(key for key in values if key not in (written or {})):
-                self._console.warning(f"{file} lacks {missing}: {error.strerror}. SM_HPS has them all.")
 
     def _set_up(self, job: NodeJob, members: nodes.Nodes, resources: Resources) -> NodeJob:
         from . import node_setup
