@@ -18,6 +18,8 @@ from typing import Any
 import psutil
 import pytest
 
+from airflow_sm_torch.backends.base import LogLine
+from airflow_sm_torch.lifecycle.logs.series import StreamMetrics
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.runtime.reporting import messages
 from tests.support.clusters.daemons import NODE_PATH
@@ -68,6 +70,14 @@ class Node:
     @property
     def said(self) -> list[dict[str, Any]]:
         return list(filter(None, map(messages.parse, self.lines)))
+
+    @property
+    def curves(self) -> dict[tuple[str, int | None], list[tuple[float | None, float | None]]]:
+        """The steps and values, by name and rank."""
+        found: dict[Any, list[Any]] = {}
+        for name, sample in StreamMetrics({}).take([LogLine(0, self.root.name, line) for line in self.lines]):
+            found.setdefault((name, sample.rank), []).append((sample.step, sample.value))
+        return found
 
     @property
     def failure(self) -> dict[str, Any]:

@@ -2,8 +2,6 @@
 
 import pytest
 
-from airflow_sm_torch.backends.base import LogLine
-from airflow_sm_torch.lifecycle.logs.series import StreamMetrics
 from airflow_sm_torch.runtime.metrics import tally
 from airflow_sm_torch.runtime.reporting import messages
 from tests.runtime.cluster import wait_until
@@ -11,13 +9,6 @@ from tests.support.waiting import free_port
 
 # Lightning starts MPI wherever mpi4py is installed, and MPI's daemon needs more than loopback.
 LONE_MPI = {"OMPI_MCA_ess_singleton_isolated": "1"}
-
-
-def curves(node):
-    found = {}
-    for name, sample in StreamMetrics({}).take([LogLine(0, "algo-1", line) for line in node.lines]):
-        found.setdefault((name, sample.rank), []).append((sample.step, sample.value))
-    return found
 
 
 def warnings(node):
@@ -87,7 +78,7 @@ def test_tensorboards_scalars_count_unless_the_script_has_its_own_of_that_name(c
     assert tally.from_messages(node.said) == {"printed": 2, "matched": 3, "loss": 2, **classes}
     spans = tally.spans_from_messages(node.said)
     assert (spans["printed"], spans["matched"], spans["loss"]) == ((2, 2), (3, 3), (0.5, 2))
-    drawn = curves(node)
+    drawn = node.curves
     assert (drawn["printed", 0], drawn["loss", 0]) == ([(None, 2)], [(0, 0.5), (1, None), (2, 2)])
     assert "the writer has refused" in node.lines
 
@@ -111,7 +102,7 @@ def test_the_ranks_of_a_shell_scripts_own_torchrun_are_told_apart(cluster):
     )
     node = cluster.start(launcher="plain", entry_point="go.sh", processes_per_instance=2).ends_with(0)
 
-    assert curves(node) == {("loss", 0): [(5, 1)], ("loss", 1): [(5, 2)]}
+    assert node.curves == {("loss", 0): [(5, 1)], ("loss", 1): [(5, 2)]}
     assert (tally.from_messages(node.said), tally.spans_from_messages(node.said)) == (
         {"loss": 1},
         {"loss": (1, 1)},
@@ -161,7 +152,7 @@ def test_lightning_starts_its_own_ranks_under_plain(cluster, package, arguments)
     cluster.write("train.py", LIGHTNING.format(package=package, arguments=arguments))
     node = cluster.start(launcher="plain", inherited=LONE_MPI).ends_with(0)
 
-    drawn = curves(node)
+    drawn = node.curves
     assert drawn.keys() == {("loss", 0), ("score", 0), ("epoch", 0)}
     assert (drawn["loss", 0], drawn["score", 0]) == ([(1, 1), (3, 3)], [(3, 2)])
 

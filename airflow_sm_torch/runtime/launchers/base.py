@@ -52,6 +52,10 @@ class Launcher:
     def update(self) -> None:
         """Process pending output and messages. It never blocks."""
 
+    def workers_notes(self) -> list[bytes]:
+        """What the rank hook has told since the last call, in workers that serve this node's first rank."""
+        return []
+
     def rendezvous(self) -> list[Slot] | None:
         """Block until this node's ranks can start. Return their slots, or None if they never will."""
         node = self._node

@@ -111,9 +111,12 @@ class LeaderLauncher(Launcher):
             self._replies.append(reply)
 
     def _run(self, command: str, reply: Reply) -> None:
+        self._commands.start(command, self._node.command.folder, self._command_environment(), reply)
+
+    def _command_environment(self) -> dict[str, str]:
         environment = {**self._environment, **self._command_variables}
         prepend_path(environment, "PYTHONPATH", self._node.layout.code)
-        self._commands.start(command, self._node.command.folder, environment, reply)
+        return environment
 
     def _take(self, rank: int, kind: str, fields: dict[str, Any]) -> None:
         if kind == "leaving":

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any, Callable, Iterable
 
 from ..errors import SetupError
-from ..process.children import Children
+from ..process.children import Children, HasFileno
 from ..process.console import Console
+from ..process.line_pipes import NamedPipe
 from ..process.ports import free_ports
+from ..rank_hook import HOOK_FOLDER, sm_torch_hook
+from ..setup.environment import prepend_path
 from ..setup.nodes import ADDRESS_VARIABLE
 from ..setup.prepared_node import PreparedNode
 from .leader import LeaderLauncher
@@ -36,8 +40,57 @@ class RayCluster(LeaderLauncher):
             if name in node.job.environment
             or not (name == "RAY_ADDRESS" or (is_nested and name.startswith("RAY_")))
         }
+        # From the rank hook in this node's workers. The first node gathers those of all.
+        self._notes_pipe: NamedPipe | None = None
+        self._notes: list[bytes] = []
+
+    @property
+    def sources(self) -> list[HasFileno]:
+        return [*super().sources, *filter(None, [self._notes_pipe])]
+
+    def update(self) -> None:
+        if self._notes_pipe:
+            self._notes_pipe.drain()
+        super().update()
+
+    def workers_notes(self) -> list[bytes]:
+        notes, self._notes = self._notes, []
+        return notes
+
+    def release(self) -> None:
+        """Not before each node has answered a command, which it does after passing on its last notes."""
+        waiting = {0, *self._peers} if self._is_leader else set()
+
+        def reply(rank: int, kind: str, **_: Any) -> None:
+            if kind == "exit":
+                waiting.remove(rank)
+                if not waiting:
+                    self._succeed()
+
+        for rank in sorted(waiting):
+            self._run_on(rank, "true", functools.partial(reply, rank))
+
+    def _pass_on(self, note: bytes) -> None:
+        if self._is_leader:
+            self._notes.append(note)
+        else:
+            self._peers[0].send("note", text=os.fsdecode(note))
+
+    def _take(self, rank: int, kind: str, fields: dict[str, Any]) -> None:
+        if kind == "note":
+            self._notes.append(os.fsencode(fields["text"]))
+        else:
+            super()._take(rank, kind, fields)
+
+    def _command_environment(self) -> dict[str, str]:
+        environment = super()._command_environment()
+        if self._notes_pipe:
+            prepend_path(environment, "PYTHONPATH", HOOK_FOLDER)
+            environment[sm_torch_hook.PATH_VARIABLE] = str(self._notes_pipe.path)
+        return environment
 
     def _slots(self) -> list[Slot]:
+        self._notes_pipe = NamedPipe(self._private_folder / "notes", self._pass_on)
         # An address by which this node has reached another.
         connection = next((peer.connection for peer in self._peers.values()), None)
         address = connection.getsockname()[0].replace("::ffff:", "") if connection else "127.0.0.1"

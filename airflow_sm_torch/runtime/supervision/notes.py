@@ -4,34 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
 from ..metrics.reader import Point, logged_points
-from ..process.output import Pipe
+from ..process.line_pipes import LinePipe, NamedPipe
 
 # A rank that still runs this long after leaving its group has probably handled the exception.
 _RECOVERY_SECONDS = 30
 
 
-class _Notes(Pipe):
-    def __init__(self, ends: tuple[int, int] | None = None) -> None:
-        super().__init__(ends)
-        self._unfinished = bytearray()
+def _parsing(take: Callable[[dict[str, Any]], None]) -> Callable[[bytes], None]:
+    def take_line(line: bytes) -> None:
+        # Two threads may have written at once.
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+            take(json.loads(line))
 
-    def _receive(self, data: bytes) -> None:
-        self._unfinished += data
-        if b"\n" not in data:
-            return
-        *lines, self._unfinished = self._unfinished.split(b"\n")
-        for line in lines:
-            # Two threads may have written at once.
-            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-                self._take(json.loads(line))
-
-    def _take(self, note: dict[str, Any]) -> None:
-        raise NotImplementedError
+    return take_line
 
 
 class _ReportedException(NamedTuple):
@@ -41,11 +30,11 @@ class _ReportedException(NamedTuple):
     valid_until: float
 
 
-class ExceptionNotes(_Notes):
+class ExceptionNotes(LinePipe):
     """The exception that a Python rank has told us about, if any."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(_parsing(self._take))
         self.raised: _ReportedException | None = None
         self.is_uncaught = False
         # The text of its last sys.exit, and where that was called.
@@ -63,26 +52,16 @@ class ExceptionNotes(_Notes):
         self.raised = _ReportedException(when, note["error_id"], note["traceback"], valid_until)
 
 
-class WorkNotes(_Notes):
-    """What a rank, or any Python below it, tells of its work. Raises `OSError` if `path` cannot be a pipe.
+class WorkNotes(NamedPipe):
+    """What a rank, or any Python below it, tells of its work.
 
     `measure` gets the number of the process's own rank, and the points that it has logged.
     """
 
     def __init__(self, path: Path, measure: Callable[[int, list[Point]], None]) -> None:
-        path.unlink(missing_ok=True)
-        os.mkfifo(path, 0o600)
-        # For writing too, or the pipe would end whenever no rank has it open.
-        both_ends = os.open(path, os.O_RDWR)
-        super().__init__((both_ends, both_ends))
-        self.path = path
+        super().__init__(path, _parsing(self._take))
         self._measure = measure
         self.has_group = self.has_own_workers = self.has_data_parallel = False
-
-    def close(self) -> None:
-        super().close()
-        with contextlib.suppress(OSError):
-            self.path.unlink()
 
     def _take(self, note: dict[str, Any]) -> None:
         if note["event"] == "scalars":

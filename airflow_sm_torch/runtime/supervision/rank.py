@@ -6,7 +6,6 @@ import functools
 import os
 import signal
 import time
-from pathlib import Path
 
 from ..errors import SetupError
 from ..launchers.rank_proxy import Slot
@@ -14,13 +13,12 @@ from ..metrics.collector import MetricCollector
 from ..process.children import Children, signal_group
 from ..process.console import Console
 from ..process.output import Output, Pipe
+from ..rank_hook import HOOK_FOLDER, sm_torch_hook
 from ..reporting.failure import Failure, describe_exception, describe_exit, describe_sys_exit
 from ..setup.environment import as_regrouped, prepend_path
 from ..setup.prepared_node import PreparedNode
 from .notes import ExceptionNotes, WorkNotes
-from .rank_hook import sm_torch_hook
 
-_HOOK_FOLDER = Path(sm_torch_hook.__file__).absolute().parents[1]
 _NO_GROUP = (
     "{} ranks were started, and have formed no process group. Unless the script divides its work by RANK, "
     "each does all of it and writes the same files. For a script with one process, as with DataParallel, "
@@ -61,7 +59,7 @@ class Rank:
         if job.regroups:
             environment.update(as_regrouped(environment))
         prepend_path(environment, "PYTHONPATH", node.layout.code)
-        prepend_path(environment, "PYTHONPATH", _HOOK_FOLDER)
+        prepend_path(environment, "PYTHONPATH", HOOK_FOLDER)
         if command.is_python:
             environment[sm_torch_hook.DESCRIPTOR_VARIABLE] = str(self._events.write_end)
         self.work = _work_notes(node, self.number, collector, console)
@@ -101,6 +99,13 @@ class Rank:
         if self._awaits_group:
             self._awaits_group = signal_group(self._process.pid, 0)
         return taken
+
+    def take_notes(self, lines: list[bytes]) -> int:
+        """Those of processes that work for this rank, and that it has not started. Return their bytes."""
+        if self.work:
+            for line in lines:
+                self.work.take_line(line)
+        return sum(map(len, lines))
 
     def terminate(self) -> None:
         """Send SIGTERM, unless the rank has had it or has ended."""

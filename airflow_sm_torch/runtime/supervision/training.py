@@ -122,6 +122,8 @@ class Training:
                 self._children.wait([*pipes, *self._launcher.sources])
             self._launcher.update()
             taken = max((rank.update() for rank in self._ranks), default=0)
+            if notes := self._launcher.workers_notes():
+                taken += self._ranks[0].take_notes(notes)
             self._is_trickling = 0 < taken < PIPE_BYTES // 8
             if taken:
                 self._heartbeat.beat(max(rank.output.last_emitted for rank in self._ranks))
