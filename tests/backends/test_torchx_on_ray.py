@@ -10,6 +10,7 @@ dist.init_process_group("gloo")
 total = torch.tensor(dist.get_rank() + 1)
 dist.all_reduce(total)
 print("sum", int(total), *sys.argv[1:], os.environ["STAGE"])
+dist.destroy_process_group()
 """
 CONFIG = """
 [cli:run]
