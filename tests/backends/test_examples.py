@@ -130,9 +130,11 @@ def test_a_clusters_results_in_s3_give_the_same_files(any_cluster, sagemaker):
 
 @pytest.mark.thorough
 def test_the_chains_example_runs_on_every_back_end(engine):
-    usual = engine.task({}).operator
+    usual = engine.task({})
     names = ("backend", "conn_id", "options", "image_uri", "output_path", "environment", "poll_interval")
-    place = {name: getattr(usual, name) for name in names}
+    place = {name: getattr(usual.operator, name) for name in names}
+    # The engines share one host, where jobs of the same name would want the same port.
+    place["run_id"] = usual.run_id
     results = {}
 
     def xcom_pull(task_ids, key="return_value", **_):

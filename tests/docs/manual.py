@@ -32,7 +32,7 @@ def assert_shown(guide, output, block=0):
     assert missing == [], output
 
 
-def example(name, task_id="train", *, context=None, **changes):
+def example(name, task_id="train", *, context=None, run_id="run-1", **changes):
     """A task of dags/<name>.py, with `changes` made and its templates rendered."""
     path = ROOT / "dags" / f"{name}.py"
     dag = runpy.run_path(str(path))["dag"]
@@ -41,7 +41,7 @@ def example(name, task_id="train", *, context=None, **changes):
     for argument, value in {"poll_interval": 0.2, **changes}.items():
         setattr(operator, argument, value)
     operator.render_template_fields({"params": dag.params.dump(), **(context or {})})
-    return Task(operator)
+    return Task(operator, run_id)
 
 
 def prepare_account(double):
