@@ -1,6 +1,7 @@
 """What is particular to Slurm, on a real one."""
 
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -31,12 +32,14 @@ def test_a_preempted_job_is_requeued_and_succeeds_from_one_submit(slurm_engine, 
     everything = ("--partition=urgent", "--nodes=3", "--exclusive", "--output=/dev/null")
     urgent = slurm.run("sbatch", "--parsable", *everything, "--wrap=sleep 600").strip()
     until(lambda: slurm.run("squeue", "-h", "-j", slurm_id, "-o", "%T").strip() == "PENDING")
+    requeued_by = int(time.time())
     until(lambda: ": Pending" in task_log().partition(": Training")[2])
     # A job that something else submitted goes by its id.
     until(lambda: slurm_engine.hook.describe(urgent).state is JobState.RUNNING)
     slurm_engine.hook.cancel(urgent)
     go.touch()
-    # Slurm would hold it back for two minutes.
+    # Slurm would hold it back for two minutes. A node refuses it in the second in which it was preempted.
+    until(lambda: int(time.time()) > requeued_by)
     slurm.run("scontrol", "update", f"job={slurm_id}", "StartTime=now")
 
     result = running.result()
