@@ -41,6 +41,7 @@ LOCAL_INSTANCE_TYPES = (LOCAL_INSTANCE_TYPE, "local_gpu")
 # The user's price, for those who know only the job.
 PRICE_TAG = TAG_PREFIX + "price-per-hour"
 INPUT_FOLDER = "/opt/ml/input/data/"
+ARGUMENTS_WITH_MACROS = ("arguments", "hyperparameters", "environment")
 _ELASTIC_RESTARTS = 3
 _MOST_NODES = 100_000
 _MOST_RANKS_ON_A_NODE = 4096

@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from airflow_sm_torch.job.channels import is_archive
 from airflow_sm_torch.job.errors import InvalidJobError, Problem
 from airflow_sm_torch.registry.rule import Rival
 from airflow_sm_torch.registry.store import VersionSummary
@@ -47,7 +48,7 @@ def _model_data(uri: str) -> dict[str, Any]:
     if not re.fullmatch(r"s3://[^/]+/.+", uri) or len(uri) > 1023:
         fix = 'SageMaker\'s registry takes only a model in S3. Train there, or set registry="local://".'
         raise InvalidJobError(Problem("candidate['model_uri']", uri, fix))
-    if uri.endswith((".tar.gz", ".tgz")):
+    if is_archive(uri):
         return {"ModelDataUrl": uri}
     folder = {"S3Uri": uri.rstrip("/") + "/", "S3DataType": "S3Prefix", "CompressionType": "None"}
     return {"ModelDataSource": {"S3DataSource": folder}}

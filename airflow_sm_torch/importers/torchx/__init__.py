@@ -25,13 +25,13 @@ from airflow_sm_torch.importers.torchx.settings import (
 )
 from airflow_sm_torch.job.channels import CLUSTER_PATH, is_s3
 from airflow_sm_torch.job.errors import InvalidJobError, Problem, suggest
+from airflow_sm_torch.job.spec import ARGUMENTS_WITH_MACROS
 from airflow_sm_torch.runtime.setup.macros import for_torchx
 from airflow_sm_torch.workspace.paths import resolved
 
 _COMPONENT = "dist.ddp"
 _DEFAULT_PROCESSES = 2
 _SLURM_KEYS = {"max_run": "time", "output_path": "job_dir"}
-_WITH_MACROS = ("arguments", "hyperparameters", "environment")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -87,7 +87,7 @@ def import_torchx(
     texts += arguments.get("hyperparameters", {}).values()
     arguments["macros"] = (bool(files) and any("$" in str(text) for text in texts)) or None
     if arguments["macros"]:
-        arguments |= {name: for_torchx(arguments[name]) for name in arguments.keys() & _WITH_MACROS}
+        arguments |= {name: for_torchx(arguments[name]) for name in arguments.keys() & ARGUMENTS_WITH_MACROS}
 
     for section in run, ddp, engine:
         section.ignore_the_rest()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from airflow_sm_torch.job.errors import Problem, suggest
-from airflow_sm_torch.job.spec import JobSpec
+from airflow_sm_torch.job.spec import ARGUMENTS_WITH_MACROS, JobSpec
 from airflow_sm_torch.runtime.setup.macros import BRACED, INPUT_PREFIX, names_in
 
 
@@ -27,5 +27,5 @@ def unexpanded(spec: JobSpec) -> Iterator[str]:
 
 
 def _used(spec: JobSpec) -> Iterator[tuple[str, str]]:
-    for argument in ("arguments", "hyperparameters", "environment"):
+    for argument in ARGUMENTS_WITH_MACROS:
         yield from ((argument, name) for name in sorted(names_in(getattr(spec, argument))))
