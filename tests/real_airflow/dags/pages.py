@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from airflow.sdk import DAG
+from waiting_job import WAITING_JOB
 
 from airflow_sm_torch import (
     SageMakerTorchOperator,
@@ -12,14 +13,7 @@ from airflow_sm_torch import (
     TorchModelGateOperator,
 )
 
-JOB = {
-    "entry_point": "wait.sh",
-    "source_dir": "scripts",
-    "role": "arn:aws:iam::123456789012:role/Training",
-    "image_uri": "registry.example.com/trainer:1",
-    "instance_type": "ml.g5.xlarge",
-    "poll_interval": 0.5,
-}
+JOB = {**WAITING_JOB, "poll_interval": 0.5}
 
 with DAG("gated"):
     train = SageMakerTorchOperator(

@@ -2,16 +2,10 @@
 
 from datetime import timedelta
 
+from waiting_job import WAITING_JOB
+
 from airflow_sm_torch import SageMakerTorchOperator
 from airflow_sm_torch.compat.sdk import DAG, BaseOperator
-
-JOB = {
-    "entry_point": "wait.sh",
-    "source_dir": "scripts",
-    "role": "arn:aws:iam::123456789012:role/Training",
-    "image_uri": "registry.example.com/trainer:1",
-    "instance_type": "ml.g5.xlarge",
-}
 
 # Each try has other names for its jobs, as after an edit, so only its record leads to the earlier job.
 for dag_id, retry_delay in {"renamed": timedelta(seconds=1), "renamed_late": timedelta(hours=1)}.items():
@@ -23,11 +17,13 @@ for dag_id, retry_delay in {"renamed": timedelta(seconds=1), "renamed_late": tim
             poll_interval=0.5,
             retries=1,
             retry_delay=retry_delay,
-            **JOB,
+            **WAITING_JOB,
         )
 
 with DAG("long_timeout", schedule=None):
-    SageMakerTorchOperator(task_id="train", poll_interval=0.5, execution_timeout=timedelta(hours=1), **JOB)
+    SageMakerTorchOperator(
+        task_id="train", poll_interval=0.5, execution_timeout=timedelta(hours=1), **WAITING_JOB
+    )
 
 
 class Neighbour(BaseOperator):
@@ -55,7 +51,7 @@ class Nothing(BaseOperator):
 
 
 with DAG("crowd", schedule=None, max_active_tasks=300):
-    trials = SageMakerTorchOperator.partial(task_id="train", **JOB).expand(
+    trials = SageMakerTorchOperator.partial(task_id="train", **WAITING_JOB).expand(
         hyperparameters=[{"trial": number} for number in range(200)]
     )
     trials >> Nothing(task_id="all_trained", trigger_rule="all_done")
