@@ -71,6 +71,7 @@ def launch_document(
         "cache_dir": cache_dir,
         **sources.project,
     }
+    health = spec.model_dump(include={"hang_timeout", "stall_timeout", "stop_on_nan"}, exclude_defaults=True)
     return {
         "v": 1,
         "job_name": handle.name,
@@ -102,7 +103,12 @@ def launch_document(
         "secrets": spec.secrets,
         "macro_variables": list(variables) if spec.macros else None,
         **({"task_key": job.task_key} if spec.macros else {}),
-        **({"nonce": job.nonce} if job.nonce and spec.launcher in _LED_BY_ONE_NODE else {}),
+        **({"health": health} if health else {}),
+        **(
+            {"nonce": job.nonce}
+            if job.nonce and (spec.nodes > 1 or spec.launcher in _LED_BY_ONE_NODE)
+            else {}
+        ),
         **({"server": server} if server else {}),
         **engine,
         **({"code": sources.image_folder} if sources.image_folder else {}),

@@ -20,6 +20,8 @@ def server_job(job: Job[Options], server: Server) -> Job[Options]:
         "node_setup": [],
         "instance_count": 1,
         "macros": False,
+        "stop_on_nan": [],
+        **dict.fromkeys(("hang_timeout", "stall_timeout")),
         **dict.fromkeys(("server", "output_path", "max_restarts", "processes_per_instance")),
     }
     sources = replace(job.sources, entry_point=server.command[0])

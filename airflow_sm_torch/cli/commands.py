@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+from airflow_sm_torch.backends.base import Price
 from airflow_sm_torch.backends.places import parse_handle
 from airflow_sm_torch.cli.progress import Progress
 from airflow_sm_torch.cli.tables import print_table
@@ -22,7 +23,10 @@ from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.job.wording import moment
+from airflow_sm_torch.lifecycle.goodput import goodput_in_words
 from airflow_sm_torch.lifecycle.report import Report
+from airflow_sm_torch.runtime.health.wording import stack_lines
+from airflow_sm_torch.runtime.terminal import as_seen
 
 
 class Commands:
@@ -32,7 +36,7 @@ class Commands:
 
     def status(self) -> None:
         hook, handle = self._job()
-        self._show(hook, handle, hook.describe(handle))
+        self._show(hook, handle, hook.with_health(handle, hook.describe(handle)))
 
     def logs(self) -> None:
         hook, handle = self._job()
@@ -92,17 +96,29 @@ class Commands:
         return hook_at(handle.place), handle
 
     def _show(self, hook: TorchJobHook, handle: Handle, status: JobStatus) -> None:
-        stop = hook.stop_of(handle, status)
+        stop, health = hook.stop_of(handle, status), status.health
         facts = {
             **hook.result(handle, status),
             **_standing(status),
             "reason": status.reason,
             "stopped": str(stop) if stop else None,
+            "trouble": health.trouble if health and not status.released else None,
         }
+        per_hour, nodes = facts["price_per_hour"], status.instance_count
+        price = Price(per_hour, facts["currency"], facts["price_source"]) if per_hour else None
+        facts["cost_per_hour"] = (
+            round(per_hour * nodes, 6) if price and nodes and not status.released else None
+        )
         if self._arguments.json:
             print(json.dumps(facts, indent=2), file=self._output)
             return
         facts["metrics"] = ", ".join(f"{name}={value}" for name, value in status.metrics.items())
+        facts["goodput"] = facts["goodput"] and goodput_in_words(facts["goodput"], price)
+        told = [f"{each['summary']} [{each['kind']}]" for each in facts["diagnoses"]]
+        stacks = (
+            stack_lines(each.model_dump() for each in health.stacks) if health and health.is_stuck else ()
+        )
+        facts["diagnoses"] = f"\n{'':<20}".join(map(as_seen, (*told, *stacks)))
         for key, value in facts.items():
             if value not in (None, ""):
                 print(f"{key + ':':<19} {value}", file=self._output)

@@ -27,6 +27,7 @@ from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.cost import recorded_price
 from airflow_sm_torch.lifecycle.logs.evidence import with_cause
 from airflow_sm_torch.lifecycle.logs.final_metrics import with_final_metrics
+from airflow_sm_torch.lifecycle.logs.health import read_health
 from airflow_sm_torch.lifecycle.logs.query import query_logs
 from airflow_sm_torch.lifecycle.logs.series import Sample, read_series
 from airflow_sm_torch.lifecycle.report import result_of
@@ -181,6 +182,17 @@ class TorchJobHook(BaseHook, ABC):
             with best_effort(self.log, "The job's last lines could not be read."):
                 hook = self._hook_at(self.handle(job).place)
                 return with_final_metrics(hook.backend, status, hook.late_log_wait())
+        return status
+
+    def with_health(self, job: JobReference, status: JobStatus) -> JobStatus:
+        """Add what the nodes have last said of the job's health, if the status lacks it and the log has it."""
+        if status.health is None and status.has_runtime:
+            with best_effort(self.log, "The job's health could not be read."):
+                backend = self.backend_at(self.handle(job).place)
+                health = read_health(
+                    lambda use: use(backend), status.name, backend.log_streams(status.name), {}
+                )
+                return status.model_copy(update={"health": health})
         return status
 
     def result(self, job: JobReference, status: JobStatus | None = None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from airflow_sm_torch.job.declaration import names_where
 from airflow_sm_torch.job.errors import Problem
 from airflow_sm_torch.job.fields import CHANNEL_NAME, CLOUDWATCH_NAME, S3_URI
 from airflow_sm_torch.job.spec import INPUT_FOLDER, JobSpec
+from airflow_sm_torch.runtime.roles import LAUNCHERS_WITH_UNSEEN_RANKS
 
 _MOST_LABELS = 30
 # Half of what Linux gives a program for its arguments and environment together.
@@ -55,6 +56,12 @@ def _launcher_conflicts(spec: JobSpec) -> Iterator[Problem]:
     if spec.launcher != "torchrun" and (spec.min_nodes or spec.max_restarts):
         fix = "Only torchrun regroups and restarts. Give one number of nodes, and no restarts."
         yield Problem("launcher", spec.launcher, fix)
+    if spec.hang_timeout and spec.launcher in LAUNCHERS_WITH_UNSEEN_RANKS:
+        fix = f"With the launcher {spec.launcher}, the nodes cannot watch the ranks. Use stall_timeout."
+        yield Problem("hang_timeout", spec.hang_timeout, fix, depends_on=("launcher",))
+    if spec.hang_timeout and spec.stall_timeout and spec.stall_timeout <= spec.hang_timeout:
+        fix = f"It would stop the job before hang_timeout, {spec.hang_timeout:g}, heals it. Raise it, or drop one."
+        yield Problem("stall_timeout", spec.stall_timeout, fix)
     for download in (*spec.downloads, *(spec.server.downloads if spec.server else ())):
         if download.input and download.input not in spec.inputs:
             yield Problem(

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_sm_torch.job.states import FailureClass
@@ -132,6 +132,8 @@ class JobFailedError(SmTorchError):
         super().__init__(message)
         self.failure_class = failure_class
         self.final = final
+        # As a result would have them.
+        self.diagnoses: list[dict[str, Any]] = []
 
 
 class KilledError(SmTorchError):

@@ -42,7 +42,9 @@ LOCAL_INSTANCE_TYPES = (LOCAL_INSTANCE_TYPE, "local_gpu")
 PRICE_TAG = TAG_PREFIX + "price-per-hour"
 INPUT_FOLDER = "/opt/ml/input/data/"
 ARGUMENTS_WITH_MACROS = ("arguments", "hyperparameters", "environment")
-_ELASTIC_RESTARTS = 3
+_USUAL_RESTARTS = 3
+# Signs of life come twice a second, and a busy machine delays them.
+_SHORTEST_HANG_TIMEOUT = 3
 _MOST_NODES = 100_000
 _MOST_RANKS_ON_A_NODE = 4096
 # Its end must be a date. Engines have lower limits.
@@ -121,6 +123,15 @@ _NodeCount = Annotated[
     BeforeValidator(_as_range),
     AfterValidator(_rising),
 ]
+
+
+def _true_for_loss(value: object) -> object:
+    """A template gives the word."""
+    word = str(value).strip().lower() if value is None or isinstance(value, bool | str) else ""
+    return {"true": ["loss"], "false": [], "none": []}.get(word, value)
+
+
+_MetricNames = Annotated[list[Word], one_or_many, BeforeValidator(_true_for_loss)]
 
 
 class GitConfig(Arguments):
@@ -265,8 +276,8 @@ class JobSpec(Arguments):
     )
     max_restarts: Amount | None = argument(
         None,
-        "How many times torchrun may restart the ranks after a failure, within the same job. By default 0, "
-        "or 3 for an elastic job.",
+        "How many times torchrun may restart the ranks after a failure or a hang, within the same job. By "
+        "default 0, or 3 for an elastic job and for one with `hang_timeout`.",
         changes="nothing",
         needs_runtime=False,
     )
@@ -406,11 +417,29 @@ class JobSpec(Arguments):
     )
     stall_timeout: AnySeconds | None = argument(
         None,
-        "Stop the job if its script prints nothing, and its framework shows no progress, for this many "
-        "seconds. By default there is no such limit.",
+        "Stop the job if it shows no [sign of life](health.md#signs-of-life) for this many seconds. By "
+        "default there is no such limit.",
         changes="nothing",
         needs_runtime=False,
         accepts="float | timedelta",
+    )
+    hang_timeout: Annotated[Seconds, Ge(_SHORTEST_HANG_TIMEOUT)] | None = argument(
+        None,
+        "After this many seconds in which no rank shows a [sign of life](health.md#signs-of-life), the ranks "
+        "are restarted on the same machines, while `max_restarts` lasts. Then the job fails with the class "
+        "`hang`. By default a hang is only diagnosed.",
+        changes="nothing",
+        needs_runtime=True,
+        accepts="float | timedelta",
+    )
+    stop_on_nan: _MetricNames = argument(
+        [],
+        "Names of metrics, or `True` for `loss`. If one of them [stays NaN or infinite](health.md#nan), the "
+        "job fails with the class `diverged`, and is not retried.",
+        changes="nothing",
+        needs_runtime=True,
+        secrets_in="nowhere",
+        accepts="bool | str | Sequence[str]",
     )
     capacity_timeout: AnyWholeSeconds = argument(
         6 * 3600,
@@ -488,7 +517,8 @@ class JobSpec(Arguments):
 
     @property
     def restarts(self) -> int:
-        by_default = _ELASTIC_RESTARTS if self.min_nodes else 0
+        heals = self.hang_timeout and self.launcher == "torchrun"
+        by_default = _USUAL_RESTARTS if self.min_nodes or heals else 0
         return by_default if self.max_restarts is None else self.max_restarts
 
     @property

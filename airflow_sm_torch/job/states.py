@@ -9,6 +9,8 @@ from types import MappingProxyType
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from airflow_sm_torch.job.health import Health
+
 # The phase in which the user's script runs.
 TRAINING = "Training"
 
@@ -47,6 +49,8 @@ class FailureClass(_Word):
 
     CODE_ERROR = "code_error"
     OUT_OF_MEMORY = "out_of_memory"
+    HANG = "hang"
+    DIVERGED = "diverged"
     CAPACITY = "capacity"
     QUOTA = "quota"
     SPOT = "spot"
@@ -90,6 +94,8 @@ class JobStatus(BaseModel):
     # Each metric's "min" and "max", where those are known exactly.
     best_metrics: dict[str, dict[str, float]] = {}
     metric_definitions: dict[str, str] = {}
+    # It comes with the final metrics, or with the cause of a failure.
+    health: Health | None = None
     # Whether the job is known to have saved nothing at `model_uri`. It comes with the final metrics.
     model_is_empty: bool = False
     # Whether the last lines of the log may add to `metrics`, or correct them.

@@ -30,7 +30,7 @@ class StopCause(str, Enum):
     MARK = "mark"
     DELETE = "delete"
     EXECUTION_TIMEOUT = "execution-timeout"
-    # The detail is for how long the job was silent.
+    # The detail is for how long the job made no progress.
     STALL_TIMEOUT = "stall-timeout"
     # Any other reason of the job's own task. The detail completes "because ...".
     TASK = "task"
@@ -53,7 +53,7 @@ _MEANINGS = {
     StopCause.MARK: _Meaning("because its task was marked {}", _PERSON),
     StopCause.DELETE: _Meaning("because its task or run was deleted", _PERSON),
     StopCause.EXECUTION_TIMEOUT: _Meaning("because its task ran for its execution_timeout", _LIMIT),
-    StopCause.STALL_TIMEOUT: _Meaning("because it printed nothing for {} (stall_timeout)", _LIMIT),
+    StopCause.STALL_TIMEOUT: _Meaning("because it made no progress for {} (stall_timeout)", _LIMIT),
     StopCause.TASK: _Meaning("by its task, because {}", _LIMIT),
 }
 

@@ -28,15 +28,26 @@ def find_price(backend: Backend[Any], instance_type: str, given: float | None) -
 
 
 def recorded_price(backend: Backend[Any], status: JobStatus) -> Price | None:
-    """The price of an ended job, for those who do not have its task's arguments."""
-    if not (status.instance_seconds and status.instance_type):
+    """The price of a job that has had machines, for those who do not have its task's arguments."""
+    if not (status.instance_type and (status.instance_seconds or status.health)):
         return None
-    given = math.nan
-    with suppress(EngineError, KeyError, ValueError):
-        given = float(backend.tags(status)[PRICE_TAG])
+    tag = None
     with suppress(EngineError):
-        return find_price(backend, status.instance_type, given if 0 < given < math.inf else None)
+        tag = backend.tags(status).get(PRICE_TAG)
+    return tagged_or_listed_price(backend, status.instance_type, tag)
+
+
+def tagged_or_listed_price(backend: Backend[Any], instance_type: str, tag: str | None) -> Price | None:
+    given = math.nan
+    with suppress(ValueError):
+        given = float(tag or "")
+    with suppress(EngineError):
+        return find_price(backend, instance_type, given if 0 < given < math.inf else None)
     return None
+
+
+def cost_of(instance_seconds: float, price: Price) -> float:
+    return round(instance_seconds * price.per_hour / _HOUR, 6)
 
 
 def usage(status: JobStatus, price: Price | None) -> dict[str, Any]:
@@ -45,7 +56,7 @@ def usage(status: JobStatus, price: Price | None) -> dict[str, Any]:
     # Spot's discount is in its billable seconds. Only SageMaker bills, but a user may price any job.
     charged = used if billed == 0 and not status.spot else billed
     saved = round(1 - billed / used, 4) if status.spot and used and billed is not None else None
-    cost = None if price is None or charged is None else round(charged * price.per_hour / _HOUR, 6)
+    cost = None if price is None or charged is None else cost_of(charged, price)
     return {
         "instance_seconds": used,
         "spot_saving": saved,
@@ -59,6 +70,10 @@ def usage(status: JobStatus, price: Price | None) -> dict[str, Any]:
 def amount(value: float, price: Price) -> str:
     digits = f"{value:,.2f}" if value >= 1 and round(value, 2) == value else f"{value:,.6f}".rstrip("0")
     return f"{digits.rstrip('.')} {price.currency or ''}".rstrip()
+
+
+def rounded_amount(value: float, price: Price) -> str:
+    return amount(round(value, 2 if value >= 1 else 4), price)
 
 
 def rate(price: Price) -> str:

@@ -13,13 +13,15 @@ from airflow_sm_torch.job.states import FailureClass, JobState, JobStatus
 from airflow_sm_torch.job.stops import Stop
 from airflow_sm_torch.lifecycle.cost import usage
 from airflow_sm_torch.lifecycle.diagnosis import Diagnosis, diagnosis_of
+from airflow_sm_torch.lifecycle.goodput import diagnoses_of, goodput_of
+from airflow_sm_torch.runtime.health.wording import stack_lines
 from airflow_sm_torch.runtime.terminal import as_seen
 
 Outcome = Literal[
     "released",
     # One of the target states, or a verdict that rules them out.
     "reached",
-    # The script has been silent for too long.
+    # The script has shown no life for too long.
     "stalled",
     # The job cannot go on, and the engine would go on trying.
     "blocked",
@@ -83,7 +85,11 @@ class Report(BaseModel):
         ]
         stop = own_stop or self.stop
         final = told.failure_class is FailureClass.STOPPED_BY_PERSON and not (stop and stop.by_own_task)
-        return JobFailedError("\n".join(filter(None, parts)), told.failure_class, final=final)
+        # Another job would take the same steps, or start from a checkpoint that is NaN.
+        final |= told.failure_class is FailureClass.DIVERGED
+        error = JobFailedError("\n".join(filter(None, parts)), told.failure_class, final=final)
+        error.diagnoses = diagnoses_of(self.job)
+        return error
 
     def explanation(self, own_stop: Stop | None = None) -> Explanation:
         """Why the job is no success."""
@@ -93,6 +99,10 @@ class Report(BaseModel):
         if self.cause and failure_class is not FailureClass.CODE_ERROR:
             # The ranks that were left to report have only lost a peer.
             evidence, diagnosis = f"{self.job.reason}\n{self.cause}".lstrip(), None
+        health = self.job.health
+        if failure_class is FailureClass.TIME_LIMIT and health and health.is_stuck and health.standing:
+            stacks = (stack.model_dump() for stack in health.stacks)
+            evidence = "\n".join((health.standing.summary, *stack_lines(stacks), evidence))
         evidence = "\n".join(map(as_seen, evidence.strip().split("\n")))
         known = (diagnosis or diagnosis_of(evidence)) if self.job.state is JobState.FAILED else Diagnosis()
         if known.failure_class and failure_class is FailureClass.CODE_ERROR:
@@ -132,5 +142,7 @@ def result_of(
         "state": status.state.value,
         **status.model_dump(include=kept),
         **usage(status, price),
+        "goodput": goodput_of(status, price),
+        "diagnoses": diagnoses_of(status),
         "console_url": console_url,
     }

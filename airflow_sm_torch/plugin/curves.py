@@ -2,78 +2,32 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from airflow_sm_torch.backends.base import LogStream
 from airflow_sm_torch.lifecycle.logs.reader import Call, latest_attempt
 from airflow_sm_torch.lifecycle.logs.series import Sample, StreamMetrics, last_values
+from airflow_sm_torch.plugin.curve import Curve
 from airflow_sm_torch.plugin.engines import FRESH_SECONDS, stream_labels
 from airflow_sm_torch.plugin.log_pages import read_on
-from airflow_sm_torch.runtime.metrics.points import notable_indexes
+from airflow_sm_torch.plugin.machine_curves import MachineCurves
 from airflow_sm_torch.runtime.metrics.reader import STEP
 from airflow_sm_torch.runtime.metrics.tally import SERVER_RANK
 
 MOST_METRICS = 40
 MOST_CURVES_PER_METRIC = 4
-MOST_BUCKETS = 400
 _PAGES_PER_REQUEST = 4
-
-
-class Reading(NamedTuple):
-    number: int
-    step: float | None
-    value: float | None
-
-
-class Curve:
-    """Keeps the first and last reading, and of each bucket the lowest, the highest and one gap."""
-
-    def __init__(self) -> None:
-        self._kept: list[Reading] = []
-        self._bucket = 1
-        self._count = self._gaps = 0
-        self._step = -math.inf
-        self._has_rising_steps = True
-
-    def add(self, step: float | None, value: float | None) -> None:
-        self._count += 1
-        self._gaps += value is None
-        if step is None or step < self._step:
-            self._has_rising_steps = False
-        else:
-            self._step = step
-        self._kept.append(Reading(self._count, step, value))
-
-    def thin(self) -> None:
-        # Buckets only ever double, so a new one is made of whole old ones and loses no extreme.
-        while self._count > self._bucket * MOST_BUCKETS:
-            self._bucket *= 2
-        kept = {self._kept[0], self._kept[-1]}
-        for _, group in itertools.groupby(self._kept, lambda reading: reading.number // self._bucket):
-            bucket = list(group)
-            kept.update(bucket[index] for index in notable_indexes([reading.value for reading in bucket]))
-        self._kept = sorted(kept)
-
-    def as_json(self) -> dict[str, Any]:
-        numbers, steps, values = zip(*self._kept, strict=True)
-        return {
-            "numbers": numbers,
-            "steps": steps if self._has_rising_steps else None,
-            "values": values,
-            "count": self._count,
-            "gaps": self._gaps,
-        }
 
 
 @dataclass
 class _CurveState:
     metrics: StreamMetrics
+    machine: MachineCurves = field(default_factory=MachineCurves)
     cursor: str | None = None
     more: bool = True
     read_at: float = -math.inf
@@ -107,6 +61,15 @@ class Curves:
                 self._lock.release()
         return self._answer
 
+    def of_machine(self, streams: Sequence[LogStream], chosen: str) -> dict[str, Any]:
+        """Those of the stream with that id, or else of the first, as far as `advance` has read."""
+        with self._lock:
+            labels = stream_labels(list(streams))
+            known = [id_ for id_ in labels if id_ in self._progress and self._progress[id_].machine]
+            chosen = chosen if chosen in known else next(iter(known), "")
+            charts = self._progress[chosen].machine.as_json() if chosen else []
+        return {"streams": [(id_, labels[id_]) for id_ in known], "stream": chosen, "charts": charts}
+
     def _read(self, call: Call, streams: Sequence[LogStream]) -> None:
         now = time.monotonic()
         for stream in streams:
@@ -125,6 +88,7 @@ class Curves:
             samples = at.metrics.take(page.lines)
             self._forget(stream, at.metrics.overruled)
             self._take(stream, samples)
+            at.machine.take(page.lines)
             self._lines += len(page.lines)
             at.cursor, at.more, at.read_at = page.cursor, page.more, now
 

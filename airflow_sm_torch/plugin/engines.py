@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache, TTLCache, cached
 
-from airflow_sm_torch.backends.base import Backend, LogStream
+from airflow_sm_torch.backends.base import Backend, LogStream, Price
 from airflow_sm_torch.hooks import config
 from airflow_sm_torch.hooks.base import TorchJobHook
 from airflow_sm_torch.hooks.registry import hook_at
 from airflow_sm_torch.job.handle import Handle, Place
+from airflow_sm_torch.job.spec import PRICE_TAG
+from airflow_sm_torch.job.states import JobStatus
+from airflow_sm_torch.lifecycle.cost import tagged_or_listed_price
 from airflow_sm_torch.lifecycle.discovery import FoundJob, look_up
 from airflow_sm_torch.lifecycle.rate_limit import RateLimit
 
@@ -94,6 +97,15 @@ def job(handle: Handle) -> FoundJob | None:
 def past_job(handle: Handle) -> FoundJob | None:
     """For a job that has ended, or of which only the owner matters."""
     return job_now(handle)
+
+
+def price(place: Place, status: JobStatus, tags: Mapping[str, str]) -> Price | None:
+    return _price(place, status.instance_type, tags.get(PRICE_TAG)) if status.instance_type else None
+
+
+@shared(256, 600)
+def _price(place: Place, instance_type: str, tag: str | None) -> Price | None:
+    return tagged_or_listed_price(hook(place).backend, instance_type, tag)
 
 
 @shared(256, FRESH_SECONDS)

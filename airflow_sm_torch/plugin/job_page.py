@@ -10,9 +10,13 @@ from fastapi.responses import Response
 from airflow_sm_torch.backends.base import LogLine, LogStream
 from airflow_sm_torch.job.errors import EngineError
 from airflow_sm_torch.job.handle import Handle
-from airflow_sm_torch.job.states import JobState
+from airflow_sm_torch.job.health import Health
+from airflow_sm_torch.job.states import JobState, JobStatus
 from airflow_sm_torch.job.stops import Stop
+from airflow_sm_torch.lifecycle.discovery import FoundJob
+from airflow_sm_torch.lifecycle.goodput import goodput_of
 from airflow_sm_torch.lifecycle.logs.evidence import Evidence, gather_evidence
+from airflow_sm_torch.lifecycle.logs.health import read_health
 from airflow_sm_torch.lifecycle.logs.reader import LONGEST_LINE, Expected
 from airflow_sm_torch.lifecycle.report import Report
 from airflow_sm_torch.plugin import access, engines, history, log_pages, no_job, rendering, timeline
@@ -71,14 +75,33 @@ def show_cause(jobs: Jobs) -> Response:
             report.cause, report.diagnosis = evidence.cause, evidence.diagnosis
         except EngineError as error:
             trouble = str(error)
+    else:
+        report.job, trouble = _with_health(job.handle, status)
     return rendering.html("cause.html", job=status, told=report.explanation(), trouble=trouble)
+
+
+@router.get("/health", dependencies=needs(READ_LOGS))
+def show_health(jobs: Jobs) -> Response:
+    handle = jobs.shown.handle
+    status, trouble = _with_health(handle, jobs.shown.status)
+    price = engines.price(handle.place, status, jobs.shown.tags) if status.health else None
+    goodput = goodput_of(status, price)
+    return rendering.html(
+        "health.html", job=status, health=status.health, goodput=goodput, price=price, trouble=trouble
+    )
 
 
 @router.get("/curves", dependencies=needs(READ_LOGS))
 def read_curves(jobs: Jobs) -> Response:
-    handle, status = jobs.shown.handle, jobs.shown.status
-    curves = _curves(handle, status.created_at, tuple(status.metric_definitions.items()))
-    return rendering.data(curves.advance(engines.log_lane(handle.place), engines.streams(handle)))
+    handle = jobs.shown.handle
+    return rendering.data(
+        _curves_of(jobs.shown).advance(engines.log_lane(handle.place), engines.streams(handle))
+    )
+
+
+@router.get("/machines", dependencies=needs(READ_LOGS))
+def read_machines(jobs: Jobs, stream: str = "") -> Response:
+    return rendering.data(_curves_of(jobs.shown).of_machine(engines.streams(jobs.shown.handle), stream))
 
 
 @router.get("/history", dependencies=needs(READ_XCOMS))
@@ -116,6 +139,20 @@ def read_logs(
     )
 
 
+def _with_health(handle: Handle, status: JobStatus) -> tuple[JobStatus, str | None]:
+    """And why the log could not be read."""
+    if status.health or not status.has_runtime:
+        return status, None
+    try:
+        return status.model_copy(update={"health": _health(handle, status.released)}), None
+    except EngineError as error:
+        return status, str(error)
+
+
+def _curves_of(job: FoundJob) -> Curves:
+    return _curves(job.handle, job.status.created_at, tuple(job.status.metric_definitions.items()))
+
+
 def _positions(handle: Handle, cursor: str) -> dict[str, log_pages.Position]:
     if not cursor:
         return {}
@@ -139,6 +176,12 @@ def _last_lines(handle: Handle, streams: tuple[LogStream, ...]) -> list[LogLine]
 @engines.shared(64, 15)
 def _evidence(handle: Handle, expected: Expected) -> Evidence:
     return gather_evidence(engines.log_lane(handle.place), handle.name, expected)
+
+
+@engines.shared(64, 10)
+def _health(handle: Handle, is_released: bool) -> Health | None:
+    """`is_released` keeps an ended job from being shown as it was before."""
+    return read_health(engines.log_lane(handle.place), handle.name, engines.streams(handle), {})
 
 
 @engines.shared(32)

@@ -33,7 +33,8 @@ def show_jobs(viewer: Viewer) -> Response:
     # Two connections may reach one account.
     live = {job.status.engine_id: job for sighting in sightings.values() for job in sighting.jobs}
     jobs = sorted(
-        _visible(viewer, list(live.values())), key=lambda job: (not job.orphaned, job.status.created_at or 0)
+        _visible(viewer, list(live.values())),
+        key=lambda job: (not job.orphaned, not job.trouble, job.status.created_at or 0),
     )
     return rendering.html(
         "overview.html",

@@ -15,6 +15,7 @@ from airflow_sm_torch.compat.tasks import identity_of
 from airflow_sm_torch.hooks.page_urls import airflow_root
 from airflow_sm_torch.job import wording
 from airflow_sm_torch.job.owner import Owner
+from airflow_sm_torch.lifecycle.cost import rounded_amount
 from airflow_sm_torch.plugin.routes import TAB_ROUTE, page_root
 
 _HEADERS = {
@@ -50,6 +51,7 @@ _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 _templates.filters |= {"duration": wording.duration, "moment": wording.moment, "number": _number}
+_templates.filters["money"] = rounded_amount
 _templates.globals |= {
     function.__name__: function for function in (airflow_root, page_root, job_url, task_url)
 }

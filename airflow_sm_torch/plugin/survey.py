@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from airflow_sm_torch.backends.base import Price
 from airflow_sm_torch.hooks.database import view_task
 from airflow_sm_torch.job.errors import EngineError, SmTorchError
 from airflow_sm_torch.job.handle import Handle, Place
+from airflow_sm_torch.job.health import Health
 from airflow_sm_torch.job.owner import DETACHED_TAG, Owner
-from airflow_sm_torch.job.states import JobStatus
+from airflow_sm_torch.job.states import TRAINING, JobStatus
 from airflow_sm_torch.lifecycle.discovery import tags_may_lag
+from airflow_sm_torch.lifecycle.logs.health import read_health
+from airflow_sm_torch.lifecycle.logs.reader import latest_attempt
 from airflow_sm_torch.lifecycle.reaper import why_orphaned
 from airflow_sm_torch.plugin import engines
 
@@ -24,6 +30,9 @@ _SETTLE_SECONDS = 2
 # With more new jobs than this, a pass shows those that it knows and leaves the rest to the next.
 _NEW_JOBS_PER_PASS = 40
 _MOST_TROUBLES = 3
+# Each is two calls.
+_HEALTH_CHECKS_PER_PASS = 10
+_HEALTH_SECONDS = 20
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +46,14 @@ class LiveJob:
     has_task: bool = False
     suspicion: str | None = None
     orphaned: bool = False
+    price: Price | None = None
+    health: Health | None = None
+    # When its log was last read for that.
+    checked_at: float = -math.inf
+
+    @property
+    def trouble(self) -> str | None:
+        return self.health.trouble if self.health and self.status.phase == TRAINING else None
 
 
 @dataclass(frozen=True)
@@ -102,6 +119,7 @@ class Survey:
                 self._learn(handle, status)
             except SmTorchError as error:
                 troubles.append(f"It is not known whose {status.name} is. {error}")
+        self._check_health(live)
         before = {job.handle: job.suspicion for job in self.sighting.jobs}
         jobs = [
             self._judged(job, live, before.get(job.handle))
@@ -117,14 +135,34 @@ class Survey:
         owner = Owner.from_tags(tags)
         if owner and owner.deployment == self._deployment:
             # A listing does not say which machines a job has.
-            self._known[status.engine_id] = LiveJob(handle, _describe(handle), owner, DETACHED_TAG in tags)
+            described = _describe(handle)
+            price = engines.price(handle.place, described, tags)
+            self._known[status.engine_id] = LiveJob(
+                handle, described, owner, DETACHED_TAG in tags, price=price
+            )
         elif owner is None and status.is_damaged:
             raise EngineError(status.reason)
         elif not tags_may_lag(status, tags):
             self._known[status.engine_id] = None
 
+    def _check_health(self, live: Mapping[Handle, JobStatus]) -> None:
+        """Of the jobs that have gone longest without it."""
+        now = time.monotonic()
+        due = [
+            (status.engine_id, job)
+            for status in live.values()
+            if (job := self._known.get(status.engine_id)) and status.phase == TRAINING
+            if job.status.has_runtime and now - job.checked_at > _HEALTH_SECONDS
+        ]
+        for id_, job in sorted(due, key=lambda pair: pair[1].checked_at)[:_HEALTH_CHECKS_PER_PASS]:
+            health, lane = None, engines.log_lane(job.handle.place)
+            with suppress(EngineError):
+                streams = latest_attempt(engines.streams(job.handle))
+                health = read_health(lane, job.handle.name, streams, {}, digs=False)
+            self._known[id_] = replace(job, health=health, checked_at=now)
+
     def _judged(self, job: LiveJob, live: Mapping[Handle, JobStatus], before: str | None) -> LiveJob:
-        machines = job.status.model_dump(include={"instance_type", "instance_count"})
+        machines = job.status.model_dump(include={"instance_type", "instance_count", "spot"})
         status = live[job.handle].model_copy(update=machines)
         task = view_task(job.owner)
         suspicion = None

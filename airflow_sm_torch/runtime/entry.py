@@ -7,7 +7,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .roles import ALONE_ARGUMENT, HANDOVER_ARGUMENT, RANK_PROXY_ARGUMENT, RSH_ARGUMENT, STOP_SIGNALS
+from .roles import (
+    ALONE_ARGUMENT,
+    HANDOVER_ARGUMENT,
+    RANK_PROXY_ARGUMENT,
+    RSH_ARGUMENT,
+    STACKS_ARGUMENT,
+    STOP_SIGNALS,
+)
 
 
 def main() -> None:
@@ -24,6 +31,11 @@ def main() -> None:
         from .data.handover import hand_over
 
         hand_over(*map(Path, sys.argv[2:]))
+        return
+    if sys.argv[1:2] == [STACKS_ARGUMENT]:
+        from .health import python_stacks
+
+        python_stacks.main(sys.argv[2:])
         return
     is_alone = sys.argv[1:2] == [ALONE_ARGUMENT]
     if len(sys.argv) != 2 + is_alone:

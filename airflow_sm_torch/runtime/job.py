@@ -6,9 +6,10 @@ import json
 import logging
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 from .errors import SetupError
+from .roles import LAUNCHERS_WITH_UNSEEN_RANKS
 
 DEFAULT_REQUIREMENTS = "requirements.txt"
 # As SageMaker's training toolkit names it. The groups are the region, account, domain and repository.
@@ -54,6 +55,19 @@ class ClusterSettings(NamedTuple):
     linger: float = 0
     # For an engine that ends the job with the first node that succeeds.
     rank_zero_ends_first: bool = False
+
+
+class HealthSettings(NamedTuple):
+    hang_timeout: float | None = None
+    stall_timeout: float | None = None
+    stop_on_nan: Sequence[str] = ()
+    # False where a hang cannot be told: for a server, and with `LAUNCHERS_WITH_UNSEEN_RANKS`.
+    sees_all_ranks: bool = True
+    # The shortest pause that is called a hang: once the ranks train, and before.
+    hang_seconds: float = 30
+    start_seconds: float = 600
+    idle_gpu_seconds: float = 300
+    machine_seconds: float = 10
 
 
 class NodeJob(NamedTuple):
@@ -102,6 +116,7 @@ class NodeJob(NamedTuple):
     efa: bool | None
     # Whether all nodes see job.json's own folder. Their machines may then have other users, who can read it.
     shares_job_folder: bool
+    health: HealthSettings
 
     def has_variable(self, name: str) -> bool:
         """Whether the task sets it, and not only the image."""
@@ -136,14 +151,14 @@ def load_job(path: Path) -> NodeJob:
             f"{path} has version {fields.get('v')!r}, but this runtime reads version {_VERSION}. "
             "Both must come from one release of airflow-sm-torch."
         )
-    peer_timeout = fields.get("peer_timeout")
+    peer_timeout, launcher = fields.get("peer_timeout"), fields.get("launcher", "torchrun")
     try:
         return NodeJob(
             name=fields["job_name"],
             id=fields["job_id"],
             task_key=fields.get("task_key", ""),
             entry_point=fields["entry_point"],
-            launcher=fields.get("launcher", "torchrun"),
+            launcher=launcher,
             has_code=fields.get("has_code", True),
             node_setup=fields.get("node_setup", []),
             downloads=fields.get("downloads", []),
@@ -177,6 +192,10 @@ def load_job(path: Path) -> NodeJob:
             secrets=fields.get("secrets", {}),
             macro_variables=fields.get("macro_variables"),
             efa=fields.get("efa"),
+            health=HealthSettings(
+                sees_all_ranks="serves" not in fields and launcher not in LAUNCHERS_WITH_UNSEEN_RANKS,
+                **fields.get("health", {}),
+            ),
         )
     except KeyError as error:
         raise SetupError(f"{path} lacks the key {error}.") from error

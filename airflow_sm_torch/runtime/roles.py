@@ -7,6 +7,10 @@ ALONE_ARGUMENT = "alone"
 HANDOVER_ARGUMENT = "hand-over"
 RANK_PROXY_ARGUMENT = "rank-proxy"
 RSH_ARGUMENT = "rsh"
+STACKS_ARGUMENT = "stacks"
+
+# Their command starts the ranks itself, on any node.
+LAUNCHERS_WITH_UNSEEN_RANKS = ("mpi_script", "ray")
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 STOPPED_EXIT_CODE = 128 + signal.SIGTERM

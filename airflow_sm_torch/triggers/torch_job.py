@@ -43,8 +43,8 @@ class TorchJobTrigger(BaseTrigger):
     :param stop_on_kill: If true, the job is stopped when its task is cleared, marked or deleted.
     :param target_states: If given, the trigger does not wait for the release. It fires as soon as the job is
         in one of these states, or has ended in another.
-    :param stall_timeout: Fire if the script prints nothing for this many seconds. By default there is no such
-        limit.
+    :param stall_timeout: Fire if the job shows no sign of life for this many seconds. By default there is no
+        such limit.
     :param stopping: Give true if the job has already been asked to stop. The wait then lasts at most
         `[sm_torch] release_timeout`.
     :param find_cause: If true, the cause of a failure is read from the job's last lines, and put in the

@@ -19,6 +19,7 @@ import psutil
 import pytest
 
 from airflow_sm_torch.backends.base import LogLine
+from airflow_sm_torch.job.health import Health
 from airflow_sm_torch.lifecycle.logs.series import StreamMetrics
 from airflow_sm_torch.runtime.archive import build_zipapp
 from airflow_sm_torch.runtime.reporting import messages
@@ -31,8 +32,8 @@ PATIENCE_SECONDS = 180
 NO_DNS = {"RES_OPTIONS": "attempts:0"}
 
 
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def wait_until(condition: Callable[[], object], seconds: float = PATIENCE_SECONDS) -> None:
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
@@ -72,6 +73,14 @@ class Node:
         return list(filter(None, map(messages.parse, self.lines)))
 
     @property
+    def health(self) -> Health | None:
+        return Health.last_in(self.said)
+
+    @property
+    def notices(self) -> list[str]:
+        return [each["text"] for each in self.said if each["kind"] == "notice"]
+
+    @property
     def curves(self) -> dict[tuple[str, int | None], list[tuple[float | None, float | None]]]:
         """The steps and values, by name and rank."""
         found: dict[Any, list[Any]] = {}
@@ -95,6 +104,12 @@ class Node:
     def wait_for(self, text: str, count: int = 1) -> None:
         wait_until(lambda: self.process.poll() is not None or self.log.count(text) >= count)
         assert self.log.count(text) >= count, self.log
+
+    def wait_for_health(self, condition: Callable[[Health], object]) -> Health:
+        wait_until(lambda: self.process.poll() is not None or (self.health and condition(self.health)))
+        assert self.health, self.log
+        assert condition(self.health), self.log
+        return self.health
 
     def ends_with(self, code: int) -> Node:
         """Wait for the exit, and check its code and the last line."""

@@ -73,7 +73,7 @@ class JobFolder:
             # Over blocks that are ours already, whoever else is filling the disk.
             text = json.dumps(status).encode()
             if len(text) > _SPARE_BYTES:
-                unmeasured = {"metrics": {}, "best_metrics": {}, "metrics_incomplete": True}
+                unmeasured = {"metrics": {}, "best_metrics": {}, "health": [], "metrics_incomplete": True}
                 text = json.dumps({**status, **unmeasured}).encode()
             with self.spare_file.open("r+b") as spare:
                 spare.write(text)

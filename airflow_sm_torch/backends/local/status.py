@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_sm_torch.backends.local.folder import DamagedFileError, JobFolder, read_json
+from airflow_sm_torch.job.health import Health
 from airflow_sm_torch.job.spec import LOCAL_INSTANCE_TYPE
 from airflow_sm_torch.job.states import FailureClass, JobState, JobStatus, Phase
 from airflow_sm_torch.runtime.layout import holds_files
@@ -84,6 +85,7 @@ def _status(folder: JobFolder, card: dict[str, Any], alive: bool) -> JobStatus:
         checkpoint_uri=card["checkpoints"],
         metrics=written.get("metrics", {}),
         best_metrics=written.get("best_metrics", {}),
+        health=Health.joined([Health.last_in([message])] for message in written.get("health", ())),
         metrics_incomplete=written.get("metrics_incomplete", False),
         metric_definitions=card["metric_definitions"],
         instance_seconds=seconds and seconds * len(card["hosts"]),

@@ -58,6 +58,7 @@ class JobSupervisor:
         heard = [message for own in said.values() for message in own]
         status["metrics"] = tally.from_messages(heard)
         status["best_metrics"] = tally.as_best_metrics(tally.spans_from_messages(heard))
+        status["health"] = [last for own in said.values() for last in _last_health(own)]
         self._folder.write_last_status(status)
 
     def _why_failed(self, said: dict[str, list[dict[str, Any]]], first_to_exit: NodeProcess) -> str:
@@ -130,6 +131,10 @@ class JobSupervisor:
         self._phases[-1]["end"] = now
         self._phases.append({"name": phase, "start": now, "message": message})
         return {"v": FORMAT_VERSION, "phases": self._phases, "reason": reason, "metrics": {}}
+
+
+def _last_health(said: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [message for message in said if message["kind"] == "health"][-1:]
 
 
 if __name__ == "__main__":

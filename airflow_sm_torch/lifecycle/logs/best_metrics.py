@@ -8,11 +8,10 @@ from typing import Any
 from airflow_sm_torch.backends.base import Backend, LogStream
 from airflow_sm_torch.job.errors import EngineError
 from airflow_sm_torch.job.states import JobStatus
-from airflow_sm_torch.lifecycle.logs.reader import TAIL_LINES, latest_attempt
+from airflow_sm_torch.lifecycle.logs.reader import TAIL_LINES, latest_attempt, messages_in
 from airflow_sm_torch.lifecycle.logs.series import series_of
 from airflow_sm_torch.lifecycle.retry import with_retries
 from airflow_sm_torch.runtime.metrics import tally
-from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.setup.nodes import host_order
 
 
@@ -37,8 +36,7 @@ def best_metrics(
 
 
 def _spans_of(backend: Backend[Any], status: JobStatus, stream: LogStream) -> dict[str, tally.Span]:
-    lines = with_retries()(backend.tail_logs, status.name, stream, TAIL_LINES).lines
-    said = [message for line in lines if (message := messages.parse(line.text))]
+    said = messages_in(with_retries()(backend.tail_logs, status.name, stream, TAIL_LINES).lines)
     if any(message["kind"] == "tally" for message in said):
         return tally.spans_from_messages(said)
     # The node was killed. However much it has thinned a curve, it has kept the extremes.

@@ -6,18 +6,27 @@ import heapq
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from airflow_sm_torch.backends.base import Backend, LogLine, LogStream
+from airflow_sm_torch.backends.base import Backend, LogLine
 from airflow_sm_torch.job.errors import EngineError
+from airflow_sm_torch.job.health import Health
 from airflow_sm_torch.job.states import JobState, JobStatus
 from airflow_sm_torch.lifecycle.diagnosis import Diagnosis, diagnosis_in
-from airflow_sm_torch.lifecycle.logs.reader import TAIL_LINES, Call, Expected, latest_attempt, shown
+from airflow_sm_torch.lifecycle.logs.health import read_health
+from airflow_sm_torch.lifecycle.logs.reader import (
+    LONG_TAIL_LINES,
+    TAIL_LINES,
+    Call,
+    Expected,
+    latest_attempt,
+    messages_in,
+    shown,
+    tail,
+)
 from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.reporting.first_failure import as_text, first_failure
 
 _LAST_LINES = 15
 _LONGEST_LAST_LINE = 500
-# The most that CloudWatch gives in one call.
-_LONG_TAIL_LINES = 10_000
 # A success, and a stop.
 _NO_FAILURE_CODES = (0, 143)
 
@@ -28,6 +37,7 @@ class Evidence(NamedTuple):
     # Whether every host's last line had come.
     complete: bool = False
     diagnosis: Diagnosis | None = None
+    health: Health | None = None
 
 
 def gather_evidence(call: Call, name: str, expected: Expected) -> Evidence:
@@ -38,11 +48,13 @@ def gather_evidence(call: Call, name: str, expected: Expected) -> Evidence:
     closed = set()
     # Earlier attempts, such as one that lost its spot instances, are not the cause.
     for stream in latest_attempt(streams):
-        lines = _tail(call, name, stream, TAIL_LINES)
+        lines = tail(call, name, stream, TAIL_LINES)
+        own = messages_in(lines)
+        # A node goes on telling of its machine while its ranks hang.
+        if len(lines) >= TAIL_LINES and (_may_be_buried(own) or len(lines) - len(own) < _LAST_LINES):
+            lines = tail(call, name, stream, LONG_TAIL_LINES)
+            own = messages_in(lines)
         output[stream.host] = [line for line in lines if messages.parse(line.text) is None][-_LAST_LINES:]
-        own = _messages_in(lines)
-        if len(lines) >= TAIL_LINES and _may_be_buried(own):
-            own = _messages_in(_tail(call, name, stream, _LONG_TAIL_LINES))
         said[stream.host] = own
         closed |= {stream.id for message in own if message["kind"] == "exit"}
     first = first_failure(said)
@@ -52,6 +64,9 @@ def gather_evidence(call: Call, name: str, expected: Expected) -> Evidence:
         last_lines=tuple(shown(line)[:_LONGEST_LAST_LINE] for line in last[-_LAST_LINES:]),
         complete=expected.met_by(streams, closed),
         diagnosis=diagnosis_in(first) if first else None,
+        health=read_health(
+            call, name, streams, {each.id: said[each.host] for each in latest_attempt(streams)}
+        ),
     )
 
 
@@ -71,11 +86,3 @@ def _may_be_buried(said: list[dict[str, Any]]) -> bool:
         message["kind"] == "failure" or (message["kind"] == "exit" and message["code"] in _NO_FAILURE_CODES)
         for message in said
     )
-
-
-def _messages_in(lines: list[LogLine]) -> list[dict[str, Any]]:
-    return [message for line in lines if (message := messages.parse(line.text))]
-
-
-def _tail(call: Call, name: str, stream: LogStream, count: int) -> list[LogLine]:
-    return call(lambda backend: backend.tail_logs(name, stream, count)).lines

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from airflow_sm_torch.backends.base import Backend, LogStream
 from airflow_sm_torch.job.errors import EngineError, EngineUnreachableError
 from airflow_sm_torch.job.states import TRAINING, JobState, JobStatus
 from airflow_sm_torch.lifecycle.logs.best_metrics import best_metrics
-from airflow_sm_torch.lifecycle.logs.reader import TAIL_LINES, Expected, latest_attempt
+from airflow_sm_torch.lifecycle.logs.health import read_health
+from airflow_sm_torch.lifecycle.logs.reader import TAIL_LINES, Expected, latest_attempt, messages_in
 from airflow_sm_torch.lifecycle.logs.series import StreamMetrics, last_values, unmasked_pages
 from airflow_sm_torch.runtime.metrics import tally
-from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.setup.nodes import host_order
 
 _POLL_SECONDS = 1
@@ -57,8 +58,12 @@ def with_final_metrics(backend: Backend[Any], status: JobStatus, late_log_wait: 
     unmatched = tally.unmatched_in(sure)
     metrics = {name: value for name, value in status.metrics.items() if name not in unmatched}
     models = [message["is_empty"] for message in heard if message["kind"] == "model"]
+    health = status.health
+    with suppress(EngineError):
+        health = read_health(lambda use: use(backend), status.name, streams, said) if said else health
     return status.model_copy(
         update={
+            "health": health,
             "metrics": metrics | tally.from_messages(sure),
             "best_metrics": best_metrics(backend, status, streams, tally.spans_from_messages(sure)),
             "metrics_incomplete": not complete,
@@ -110,8 +115,7 @@ def _read_last_lines(
     for overtaken in said.keys() - latest.keys():
         del said[overtaken]
     for stream in (stream for stream in latest.values() if stream.id not in said):
-        lines = backend.tail_logs(status.name, stream, TAIL_LINES).lines
-        found = [message for line in lines if (message := messages.parse(line.text))]
+        found = messages_in(backend.tail_logs(status.name, stream, TAIL_LINES).lines)
         if any(message["kind"] == "exit" for message in found):
             said[stream.id] = found
     return Expected.of(status).met_by(streams, said)

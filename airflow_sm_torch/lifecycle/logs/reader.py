@@ -15,11 +15,13 @@ from airflow_sm_torch.job.states import TRAINING, JobStatus
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.runtime.reporting import messages
 from airflow_sm_torch.runtime.reporting.token_bucket import TokenBucket
-from airflow_sm_torch.runtime.terminal import as_seen
+from airflow_sm_torch.runtime.terminal import as_seen, without_colours
 
 Answer = TypeVar("Answer")
 
 TAIL_LINES = 100
+# The most that CloudWatch gives in one call.
+LONG_TAIL_LINES = 10_000
 BURST_LINES = 10_000
 LINES_PER_SECOND = 50
 LONGEST_LINE = 4000
@@ -60,7 +62,7 @@ class Expected(NamedTuple):
 
 
 class LogReader:
-    """Blocks, and raises `EngineError`. With no `echo`, it only notices whether the job prints."""
+    """Blocks, and raises `EngineError`. With no `echo`, it only notices signs of life, and diagnoses."""
 
     def __init__(
         self, call: Call, handle: Handle, log: Log, bookmark: Bookmark | None, *, echo: bool
@@ -174,6 +176,8 @@ class LogReader:
                 self._closed.add(stream.id)
             elif message and message["kind"] == "alive":
                 is_alive = True
+            elif message and message["kind"] == "notice":
+                self._tell(message)
         self._bucket.spend(sum(map(_weight, lines)))
         self._cursors[stream.id] = cursor
         # The node's other messages may come long after the output that they tell of.
@@ -181,6 +185,9 @@ class LogReader:
             self.heard_at = time.monotonic()
         if lines:
             self._use_bookmark(self._save)
+
+    def _tell(self, notice: dict[str, Any]) -> None:
+        (self._log.warning if notice["is_warning"] else self._log.info)("%s", without_colours(notice["text"]))
 
     def _load(self, bookmark: Bookmark) -> None:
         if position := bookmark.load():
@@ -206,6 +213,14 @@ class LogReader:
 def latest_attempt(streams: list[LogStream]) -> list[LogStream]:
     """The newest stream of each host."""
     return list({stream.host: stream for stream in streams}.values())
+
+
+def tail(call: Call, name: str, stream: LogStream, count: int) -> list[LogLine]:
+    return call(lambda backend: backend.tail_logs(name, stream, count)).lines
+
+
+def messages_in(lines: list[LogLine]) -> list[dict[str, Any]]:
+    return [message for line in lines if (message := messages.parse(line.text))]
 
 
 def shown(line: LogLine) -> str:

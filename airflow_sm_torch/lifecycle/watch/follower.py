@@ -137,7 +137,7 @@ class Follower:
                 drained = False
             training = job.status and job.status.phase == TRAINING
             training_since = (training_since or time.monotonic()) if training else None
-            # Only a read that got to the end can tell that the job is silent.
+            # Only a read that got to the end can tell that the job shows no life.
             sure = drained and not job.trouble
             silence = asked_at - max(reader.heard_at, training_since or asked_at)
             self._stalled = bool(stall_timeout and sure and silence > stall_timeout)
@@ -172,6 +172,7 @@ class Follower:
             # What the ranks say as they are being stopped is not why the job ended.
             if status.state is JobState.FAILED:
                 report.cause, report.diagnosis = evidence.cause, evidence.diagnosis
+            report.job = status.model_copy(update={"health": evidence.health or status.health})
             report.last_lines = list(evidence.last_lines)
             if uri := status.checkpoint_uri:
                 with suppress(EngineError):

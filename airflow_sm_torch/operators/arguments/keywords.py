@@ -112,8 +112,8 @@ class _AnyJob(_Airflow, total=False):
     instance_count: Given[int | tuple[int, int]] | None
     """The number of nodes, or `(min, max)` for an elastic job."""
     max_restarts: Given[int] | None
-    """How many times torchrun may restart the ranks after a failure, within the same job. By default 0, or
-    3 for an elastic job."""
+    """How many times torchrun may restart the ranks after a failure or a hang, within the same job. By
+    default 0, or 3 for an elastic job and for one with `hang_timeout`."""
     processes_per_instance: Given[int] | None
     """The number of ranks on each node. By default one for each GPU or Neuron core, or 1 if there are
     none."""
@@ -165,8 +165,14 @@ class _AnyJob(_Airflow, total=False):
     """If true, the job is stopped when its task is cleared, is marked failed or successful, or times out.
     If false, the job keeps running, a cleared task reattaches to it, and the reaper leaves it alone."""
     stall_timeout: Given[float | timedelta] | None
-    """Stop the job if its script prints nothing, and its framework shows no progress, for this many
-    seconds. By default there is no such limit."""
+    """Stop the job if it shows no sign of life for this many seconds. By default there is no such limit."""
+    hang_timeout: Given[float | timedelta] | None
+    """After this many seconds in which no rank shows a sign of life, the ranks are restarted on the same
+    machines, while `max_restarts` lasts. Then the job fails with the class `hang`. By default a hang is
+    only diagnosed."""
+    stop_on_nan: Given[bool | str | Sequence[str]] | None
+    """Names of metrics, or `True` for `loss`. If one of them stays NaN or infinite, the job fails with the
+    class `diverged`, and is not retried."""
     capacity_timeout: Given[int | timedelta] | None
     """For how many seconds one attempt keeps asking again when the engine has no capacity or quota. By
     default 6 hours."""
@@ -356,6 +362,8 @@ class JobAttributes:
     stream_logs: Any
     stop_on_kill: Any
     stall_timeout: Any
+    hang_timeout: Any
+    stop_on_nan: Any
     capacity_timeout: Any
     skip_if_unchanged: Any
     warm_start: Any

@@ -126,6 +126,7 @@ class AttemptRunner:
                     return work()
                 except JobFailedError as error:
                     self._ti.xcom_push(key="failure_class", value=error.failure_class.value)
+                    self._ti.xcom_push(key="diagnoses", value=error.diagnoses)
                     raise for_airflow(error) from None
         except TaskDeferred:
             raise

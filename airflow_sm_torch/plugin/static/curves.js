@@ -16,8 +16,10 @@ function aligned(curves, key) {
   return [xs, ...columns.map((column) => Array.from(xs, (_, at) => column[at]))];
 }
 
-class MetricChart {
-  constructor(name, parent) {
+export class MetricChart {
+  // `unit` is what the curves' steps count.
+  constructor(name, parent, unit = "step") {
+    this.unit = unit;
     this.chart = new Chart(name, (index) => this.describe(index));
     parent.append(this.chart.figure);
   }
@@ -39,7 +41,7 @@ class MetricChart {
     });
     const options = {
       scales: { x: { time: false }, y: { distr: logarithmic ? LOGARITHMIC : 1 } },
-      axes: [axis({ size: 24, incrs: WHOLE_STEPS, grid: { show: false } }), valueAxis()],
+      axes: [axis({ size: 24, ...(this.unit === "step" && { incrs: WHOLE_STEPS }), grid: { show: false } }), valueAxis()],
       series: [{}, ...lines],
       cursor: { y: false },
       padding: [8, 16, 0, 0],
@@ -59,7 +61,7 @@ class MetricChart {
     // The headline is the value that the task's result has, or would have now.
     if (index === null) parts.unshift(element("span", { className: "value" }, this.last === undefined ? "no final value" : spelt(this.last)));
     const gaps = this.curves.reduce((sum, curve) => sum + curve.gaps, 0);
-    const place = `${this.byStep ? "at step" : "at reading"} ${number(xs.at(index ?? -1))}`;
+    const place = `${this.byStep ? `at ${this.unit}` : "at reading"} ${number(xs.at(index ?? -1))}`;
     if (this.byStep || xs.length > 1) parts.push(element("span", {}, place));
     if (gaps) parts.push(element("span", { className: "warning" }, `${count(gaps, "value")} NaN or infinite`));
     return parts.flatMap((part) => [part, " "]);

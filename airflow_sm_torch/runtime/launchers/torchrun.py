@@ -78,6 +78,8 @@ class Torchrun(Launcher):
 
     @property
     def has_restarts_left(self) -> bool:
+        if not self._slots:
+            return False
         used = int(self._slots[0].environment.get("TORCHELASTIC_RESTART_COUNT", 0))
         return used < self._job.max_restarts
 

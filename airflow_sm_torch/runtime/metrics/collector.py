@@ -10,6 +10,7 @@ from ..reporting import messages
 from ..reporting.token_bucket import TokenBucket
 from . import tally
 from .cpu_limit import CpuLimit, PostponedError
+from .divergence import NanWatch
 from .points import PointBuffer, Reading
 from .reader import REGEX_SECONDS, MetricReader, Point, redraws
 
@@ -49,6 +50,7 @@ class MetricCollector:
         self._buffer = PointBuffer()
         self._reading, self._skimming = TokenBucket(*LINES_READ), TokenBucket(*LINES_SKIMMED)
         self._warnings: set[str] = set()
+        self.nans = NanWatch()
 
     def start(self, definitions: Mapping[str, str], ranks: Iterable[int]) -> None:
         """Measure new ranks. The last values of those that were ended no longer count."""
@@ -58,6 +60,7 @@ class MetricCollector:
         self._earlier_spans = self._spans()
         self._ranks = {number: _RankMetrics() for number in sorted(ranks)}
         self._logged = {}
+        self.nans.start_over()
 
     def take(self, number: int, data: bytes) -> None:
         rank = self._ranks[number]
@@ -166,6 +169,7 @@ class MetricCollector:
             self._console.say(messages.render("overruled", name=messages.encode_name(self._shown(name))))
 
     def _draw(self, number: int, points: list[Point], counts: Mapping[str, int]) -> None:
+        self.nans.take(number, points)
         now = time.monotonic()
         curves: dict[str, list[Reading]] = {}
         for point in points:

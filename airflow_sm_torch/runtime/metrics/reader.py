@@ -10,7 +10,7 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 from ..terminal import without_colours
 from .cpu_limit import CpuLimit, TooSlowError
 from .regex import MetricRegex, Skimmed, line_at, starts_of_lines_with
-from .values import finite, number_in, step_in
+from .values import finite, is_nan, number_in, step_in
 
 REGEX_SECONDS = 1
 STEP = "step"
@@ -29,6 +29,8 @@ class Point(NamedTuple):
     # The index of its line among those that were read.
     line: int
     is_json: bool = False
+    # Whether it is NaN or infinite.
+    is_nan: bool = False
 
 
 def redraws(output: str) -> str:
@@ -56,12 +58,19 @@ class MetricReader:
 
     def read(self, lines: Sequence[str]) -> list[Point]:
         """In order of line, for each name."""
-        found = {name: self._search(name, lines) for name in self.regexes}
+        texts = {name: self._search(name, lines) for name in self.regexes}
+        found = {name: {at: number_in(text) for at, text in own.items()} for name, own in texts.items()}
         steps = {index: step for index, step in found.get(STEP, {}).items() if step is not None}
         unstepped = {index for values in found.values() for index in values}.difference(steps)
         inferred = {index: step_in(lines[index]) for index in unstepped}
         points = [
-            Point(name, value, steps[index] if index in steps else inferred[index], index)
+            Point(
+                name,
+                value,
+                steps[index] if index in steps else inferred[index],
+                index,
+                is_nan=value is None and is_nan(texts[name][index]),
+            )
             for name, values in found.items()
             for index, value in values.items()
         ]
@@ -93,7 +102,7 @@ class MetricReader:
                 starts.update(starts_of_lines_with(regex.literal, text))
         return [line_at(text, start) for start in sorted(starts)], counts
 
-    def _search(self, name: str, lines: Sequence[str]) -> dict[int, float | None]:
+    def _search(self, name: str, lines: Sequence[str]) -> dict[int, str]:
         regex = self.regexes[name]
         candidates = [index for index, line in enumerate(lines) if line and regex.may_match(line)]
         self.searches += len(candidates)
@@ -101,10 +110,10 @@ class MetricReader:
             try:
                 with self.limit.applied():
                     texts = [(index, regex.found_in(lines[index])) for index in candidates]
-                return {index: number_in(text) for index, text in texts if text is not None}
+                return {index: text for index, text in texts if text is not None}
             except TooSlowError:
                 self.too_slow.add(name)
-        return dict.fromkeys(candidates[-1:])
+        return dict.fromkeys(candidates[-1:], "")
 
 
 def _has_json(text: str) -> bool:
@@ -119,13 +128,13 @@ def _printed(line: str, index: int) -> Iterator[Point]:
         step = finite(document.get(STEP))
         for name, value in metrics.items():
             if _is_name(name):
-                yield Point(name, finite(value), step, index, is_json=True)
+                yield Point(name, finite(value), step, index, is_json=True, is_nan=is_nan(value))
 
 
 def logged_points(values: Mapping[str, object], step: object) -> list[Point]:
     """The points of what a framework has logged."""
     named = ((name, value) for name, value in values.items() if _is_name(name))
-    return [Point(name, finite(value), finite(step), 0, is_json=True) for name, value in named]
+    return [Point(name, finite(value), finite(step), 0, True, is_nan(value)) for name, value in named]
 
 
 def _is_name(name: str) -> bool:

@@ -10,12 +10,20 @@ _NUMBER = re.compile(
     r"""\s*(?:(?:tensor|np\.\w+)\(|["'(])?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"""
     r"""(?:$|[\s\])}%"'|/;]|[,:](?!\d)|\.(?!\w))"""
 )
+_NOT_FINITE = re.compile(r"""\s*(?:(?:tensor|np\.\w+)\(|["'(])?[-+]?(nan|inf|infinity)\b""", re.IGNORECASE)
 _NAMED_STEP = re.compile(
     r"""(?<![\w/])(?:global_|train[_/])?(?:step|iter|iteration)["']?(?:\s?[=:]\s*|\s+)\[?(\d+)(?!\w|[.,]\d)""",
     re.IGNORECASE,
 )
 # tqdm's, with a total and without.
 _BAR_COUNT = re.compile(r"\| *(\d+)/\d+ \[|(?<![\w.])(\d+)it \[")
+
+
+def is_nan(value: object) -> bool:
+    """Whether it is NaN or infinite, as a number or as text; and not merely no number."""
+    if isinstance(value, str):
+        return bool(_NOT_FINITE.match(value))
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def finite(value: object) -> float | None:

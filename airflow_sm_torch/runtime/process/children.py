@@ -19,6 +19,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_TIMEOUT_SECONDS = 10
 _TICK_SECONDS = 0.2
+_TIME_PER_LISTING_TIME = 300
 
 
 class HasFileno(Protocol):
@@ -102,18 +103,36 @@ def kill_descendants() -> None:
 
 
 def descendants() -> list[int]:
-    # Without a /proc of this PID namespace, its ids would belong to unrelated processes.
-    if Path("/proc/self").resolve().name != str(os.getpid()):
-        return []
+    return ProcessTree().family(os.getpid())[1:]
+
+
+class ProcessTree:
+    """This machine's processes. They are listed anew only so often that it costs next to nothing."""
+
+    def __init__(self) -> None:
+        self._children: dict[int, list[int]] = {}
+        self._due = 0.0
+
+    def family(self, pid: int) -> list[int]:
+        """The process and its descendants, parents first."""
+        if (now := time.monotonic()) >= self._due:
+            began, self._children = time.process_time(), _children_by_parent()
+            self._due = now + (time.process_time() - began) * _TIME_PER_LISTING_TIME
+        found, children = [pid], dict(self._children)
+        for each in found:
+            found.extend(children.pop(each, []))
+        return found
+
+
+def _children_by_parent() -> dict[int, list[int]]:
     children: dict[int, list[int]] = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(folder.name))
-    found = [os.getpid()]
-    for pid in found:
-        found.extend(children.pop(pid, []))
-    return found[1:]
+    # Without a /proc of this PID namespace, its ids would belong to unrelated processes.
+    if Path("/proc/self").resolve().name == str(os.getpid()):
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError, IndexError):
+                parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+                children.setdefault(parent, []).append(int(folder.name))
+    return children
 
 
 class Waiter:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-_OUT_OF_MEMORY = "out_of_memory"
+from ..rank_hook.sm_torch_hook.frames import is_users
+
+OUT_OF_MEMORY = "out_of_memory"
 _CODE_FOLDER = "/code/"
 _LONGEST_SOURCE_LINE = 200
 _SEARCHED_CHARACTERS = 64 * 1024
 _FRAME = re.compile(
     r'^[ |]*File "(.+)", line (\d+)(?:, in (.+))?$(?:\n[ |]* {4}(?!File ")(\S.*))?', re.MULTILINE
 )
-_NOT_THE_USERS = re.compile(
-    r"^<|/(site|dist)-packages/|/lib(64)?/python[\d.]+/|\.pyz/|/sm_torch_function/__main__\.py$"
-)
+_LIBRARY_FOLDER = re.compile(r".*(/(site|dist)-packages|/lib(64)?/python[\d.]+)/")
 # Words by which a script says that it has handled an error.
 _HANDLED = re.compile(r"retrying|will retry|trying again|falling back|skipping|reducing", re.IGNORECASE)
 
@@ -34,19 +34,19 @@ _KNOWN_CAUSES = (
     _KnownCause(
         r"CUDA (error: )?out of memory|OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED",
         "The GPU ran out of memory. Lower the batch size, shard the model, or take a larger instance.",
-        _OUT_OF_MEMORY,
+        OUT_OF_MEMORY,
     ),
     _KnownCause(
         r"\bMemoryError|can(no|')t allocate memory|out of memory|std::bad_alloc"
         r"|instance type with more memory",
         "The machine ran out of memory. Use fewer loader workers, a smaller batch, or a larger instance.",
-        _OUT_OF_MEMORY,
+        OUT_OF_MEMORY,
     ),
     _KnownCause(
         r"SIGKILL|signal: Killed",
         "SIGKILL most often comes from the kernel, when memory runs out. "
         "Use fewer loader workers, a smaller batch, or a larger instance.",
-        _OUT_OF_MEMORY,
+        OUT_OF_MEMORY,
     ),
     _KnownCause(
         r"No module named '?(?P<module>[\w.]+)",
@@ -126,6 +126,11 @@ _KNOWN_CAUSES = (
         "The loss is not tied to any trainable parameter. Look for no_grad, detach, item or frozen layers.",
     ),
     _KnownCause(
+        r"op\.preamble\.length <= op\.nbytes|Received data size doesn't match expected size",
+        "The ranks called collectives that do not match. Every rank must call the same ones in the same "
+        "order, with tensors of one size. Look for a branch that only some ranks take.",
+    ),
+    _KnownCause(
         r"Default process group has not been initialized",
         "Call torch.distributed.init_process_group() first.",
     ),
@@ -157,14 +162,22 @@ def is_handled(text: str) -> bool:
     return bool(_HANDLED.search(text))
 
 
+def frames_in(traceback: str) -> list[tuple[str, int, str]]:
+    """Each one's file, line and function, from the outermost."""
+    return [(path, int(line), function) for path, line, function, _ in _FRAME.findall(traceback)]
+
+
+def shown_frame(path: str, line: int | str, function: str, source: str) -> str:
+    file = path.rpartition(_CODE_FOLDER)[2] if is_users(path) else _LIBRARY_FOLDER.sub("", path)
+    within = f", in {function}" if function and function != "<module>" else ""
+    # Not cut short, which could leave half of a secret unmasked.
+    shown = f": {source.strip()}" if 0 < len(source.strip()) <= _LONGEST_SOURCE_LINE else ""
+    return f"{file}, line {line}{within}{shown}"
+
+
 def _last_own_frame(traceback: str) -> str:
-    own = [frame for frame in _FRAME.findall(traceback) if not _NOT_THE_USERS.search(frame[0])]
+    own = [frame for frame in _FRAME.findall(traceback) if is_users(frame[0])]
     if not own:
         return ""
     # An image may have a library in a folder of its own, as in /opt/NeMo.
-    path, line, function, source = ([frame for frame in own if _CODE_FOLDER in frame[0]] or own)[-1]
-    where = f"{path.rpartition(_CODE_FOLDER)[2]}, line {line}"
-    within = f", in {function}" if function and function != "<module>" else ""
-    # Not cut short, which could leave half of a secret unmasked.
-    shown = f": {source.strip()}" if 0 < len(source) <= _LONGEST_SOURCE_LINE else ""
-    return f"Your code was at {where}{within}{shown}"
+    return f"Your code was at {shown_frame(*([each for each in own if _CODE_FOLDER in each[0]] or own)[-1])}"

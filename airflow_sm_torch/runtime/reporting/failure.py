@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..process.children import signal_name
 from ..terminal import as_seen
-from .diagnosis import is_handled
+from .diagnosis import Advice, is_handled
 
 _LAST_LINES = 100
 # A traceback further than this from the end of the output was only logged.
@@ -34,6 +34,7 @@ _LOST_PEER = re.compile(
     r"|ncclRemoteError|communicator was aborted|connectFullMesh failed|failed to pass monitoredBarrier",
     re.IGNORECASE,
 )
+_TIMEOUT = re.compile(r"timed out|(operation|socket|wait) timeout|failed to pass monitoredBarrier", re.I)
 # Older versions of torch raise the store's errors with no word of where they are from.
 _BARE_LOST_PEER = re.compile(r"RuntimeError: (Connection reset by peer|Broken pipe|Socket Timeout)")
 
@@ -55,6 +56,13 @@ class Failure(NamedTuple):
     # What ended the program, where `detail` also has what came before. It stays on the node.
     error: str | None = None
     traceback: str = ""
+    # For a failure that the runtime has found itself, and need not read from the error.
+    advice: Advice | None = None
+
+    @property
+    def is_timeout(self) -> bool:
+        """Whether it waited in vain for another rank."""
+        return self.secondary and bool(_TIMEOUT.search(self.detail))
 
     @property
     def node_exit_code(self) -> int:

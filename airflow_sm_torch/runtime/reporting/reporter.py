@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import Callable
 
 from ..layout import Layout
 from ..process.console import Console
 from ..terminal import without_colours
 from . import messages
-from .diagnosis import Advice, diagnose
+from .diagnosis import OUT_OF_MEMORY, Advice, diagnose
 from .failure import Failure
 
 _LONGEST_SUMMARY = 400
-_LONGEST_HINT = 700
+_LONGEST_HINT = 1000
 _LONGEST_SCRIPT_REPORT_BYTES = 1024 * 1024
 # SageMaker shows this much of the failure file.
 _REASON_LENGTH = 1024
@@ -26,13 +27,17 @@ class Reporter:
         self._host = host
         self._console = console
         self._file_text: str | None = None
+        # Tells what the memory was before a moment, once the ranks run.
+        self.memory_before: Callable[[float], str] = lambda moment: ""
 
     def report(self, failure: Failure) -> None:
         """Publish the failure. A repeat only restores the file, which a dying rank may have replaced."""
         if self._file_text is None:
             script_report = self._read_script_report()
             error = f"{failure.summary}\n{failure.detail}" if failure.error is None else failure.error
-            advice = diagnose(f"{error}\n{script_report}", failure.traceback)
+            advice = failure.advice or diagnose(f"{error}\n{script_report}", failure.traceback)
+            if advice.failure_class == OUT_OF_MEMORY:
+                advice = advice._replace(hint=f"{advice.hint}\n{self.memory_before(failure.time)}".rstrip())
             summary = _start(" ".join(self._shown(failure.summary).splitlines()), _LONGEST_SUMMARY)
             failure = failure._replace(summary=summary, detail=self._shown(failure.detail))
             script_report = self._shown(script_report).strip()
@@ -51,7 +56,7 @@ class Reporter:
 
     def _message(self, failure: Failure, script_report: str, advice: Advice) -> str:
         fields = {**failure._asdict(), **advice._asdict()}
-        del fields["error"], fields["traceback"]
+        del fields["error"], fields["traceback"], fields["advice"]
         room = messages.LONGEST_BYTES
         while True:
             fields.update(

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Callable, ContextManager, Iterable
 
 from ..data import unpacking
 from ..data.aws_cli import AwsCli
@@ -32,8 +32,15 @@ _URLLIB_SETTING = re.compile(r"(?i)(https?|ftp|no)_proxy|SSL_CERT_(FILE|DIR)")
 
 
 class Preparation:
-    def __init__(self, layout: Layout, children: Children, console: Console) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        children: Children,
+        console: Console,
+        installing: Callable[[], ContextManager[None]],
+    ) -> None:
         self._layout = layout
+        self._installing = installing
         self._children = children
         self._console = console
         self._channels = Channels(layout, console)
@@ -61,7 +68,8 @@ class Preparation:
             aws = self._aws(job, sys.executable)
             if aws.program:  # A command may need one, to clone.
                 job, unread = self._with_secrets(job, secret_references.from_secrets_manager(unread, aws)), {}
-            job = self._set_up(job, members, resources)
+            with self._installing():
+                job = self._set_up(job, members, resources)
             resources = Resources.find(job, members)  # node_setup may have set CUDA_VISIBLE_DEVICES.
 
         python = sys.executable
@@ -69,7 +77,8 @@ class Preparation:
             needed = requirement_files.needed_secrets(job, layout.code)
             job = self._with_secrets(job, self._read_for_install(job, unread, needed))
             unread = {name: place for name, place in unread.items() if name not in needed}
-            python = self._install(job, members, resources)
+            with self._installing():
+                python = self._install(job, members, resources)
 
         # After the install, which may bring the CLI.
         job = self._with_secrets(job, secret_references.from_secrets_manager(unread, self._aws(job, python)))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
-from ..metrics.reader import Point, logged_points
+from ..health.progress import RankProgress
+from ..metrics.collector import MetricCollector
+from ..metrics.reader import logged_points
 from ..process.line_pipes import LinePipe, NamedPipe
 
 # A rank that still runs this long after leaving its group has probably handled the exception.
@@ -55,17 +58,21 @@ class ExceptionNotes(LinePipe):
 class WorkNotes(NamedPipe):
     """What a rank, or any Python below it, tells of its work.
 
-    `measure` gets the number of the process's own rank, and the points that it has logged.
+    What it logs goes to `collector`, and what shows its progress to `progress`.
     """
 
-    def __init__(self, path: Path, measure: Callable[[int, list[Point]], None]) -> None:
+    def __init__(self, path: Path, number: int, collector: MetricCollector, progress: RankProgress) -> None:
         super().__init__(path, _parsing(self._take))
-        self._measure = measure
+        self._number, self._collector, self._progress = number, collector, progress
         self.has_group = self.has_own_workers = self.has_data_parallel = False
 
     def _take(self, note: dict[str, Any]) -> None:
+        self._progress.take_note(note)
         if note["event"] == "scalars":
-            self._measure(int(note["rank"]), logged_points(note["values"], note["step"]))
+            points = logged_points(note["values"], note["step"])
+            self._collector.take_logged(self._number, int(note["rank"]), points)
+        elif note["event"] == "hidden_nan":
+            self._collector.nans.take(0, logged_points({note["name"]: math.nan}, float(note["step"])))
         elif note["event"] == "group":
             self.has_group = True
             self.has_own_workers |= note["is_worker"]

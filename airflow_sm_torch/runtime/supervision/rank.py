@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import signal
 import time
 
 from ..errors import SetupError
+from ..health import reports
+from ..health.progress import RankProgress
 from ..launchers.rank_proxy import Slot
 from ..metrics.collector import MetricCollector
 from ..process.children import Children, signal_group
@@ -19,6 +20,8 @@ from ..setup.environment import as_regrouped, prepend_path
 from ..setup.prepared_node import PreparedNode
 from .notes import ExceptionNotes, WorkNotes
 
+# To read a traceback is too much for each batch of output.
+_FATE_SECONDS = 0.2
 _NO_GROUP = (
     "{} ranks were started, and have formed no process group. Unless the script divides its work by RANK, "
     "each does all of it and writes the same files. For a script with one process, as with DataParallel, "
@@ -47,11 +50,14 @@ class Rank:
         self._slot = slot
         self._events = ExceptionNotes()
         self._children = children
-        self.output = Output(console.masker, console.write, functools.partial(collector.take, self.number))
+        self._collector = collector
+        self.progress = RankProgress(self.number)
+        self.output = Output(console.masker, console.write, self._measure)
         self._has_peers = int(slot.environment.get("WORLD_SIZE", 1)) > 1
         self._ended_at: float | None = None
         self._terminated_at: float | None = None
         self._awaits_group = False
+        self._fate_due = 0.0
         self.exit_failure: Failure | None = None
         """Set once the rank has ended badly of its own accord."""
 
@@ -62,7 +68,7 @@ class Rank:
         prepend_path(environment, "PYTHONPATH", HOOK_FOLDER)
         if command.is_python:
             environment[sm_torch_hook.DESCRIPTOR_VARIABLE] = str(self._events.write_end)
-        self.work = _work_notes(node, self.number, collector, console)
+        self.work = self._work_notes(node, console)
         if self.work:
             environment[sm_torch_hook.PATH_VARIABLE] = str(self.work.path)
         try:
@@ -76,6 +82,7 @@ class Rank:
             )
         except OSError as error:
             raise SetupError(f"Cannot start {job.entry_point}: {error}") from error
+        self.progress.pid = self._process.pid
 
     @property
     def pipes(self) -> list[Pipe]:
@@ -98,6 +105,9 @@ class Rank:
             self.exit_failure = self.failure()
         if self._awaits_group:
             self._awaits_group = signal_group(self._process.pid, 0)
+        may_have_fate = self._terminated_at is None and (self._ended_at or self._events.raised)
+        if may_have_fate and (self._ended_at == now or time.monotonic() > self._fate_due):
+            self._note_fate()
         return taken
 
     def take_notes(self, lines: list[bytes]) -> int:
@@ -117,6 +127,11 @@ class Rank:
             os.kill(self._process.pid, signal.SIGTERM)
         else:
             signal_group(self._process.pid, signal.SIGTERM)  # A shell would not pass it on.
+
+    def kill(self) -> None:
+        """For a rank that would not hear SIGTERM, or must not save what it has."""
+        self._terminated_at = self._terminated_at or time.time()
+        self._children.kill(self._process)
 
     def discard(self) -> None:
         """Kill what is left of the rank, on a node that goes on."""
@@ -180,13 +195,26 @@ class Rank:
             return None
         return describe_exception(self._name, self.number, return_code, raised.traceback, raised.time)
 
+    def _note_fate(self) -> None:
+        self._fate_due = time.monotonic() + _FATE_SECONDS
+        if self._process.returncode == 0:
+            self.progress.end(reports.ENDED)
+        elif failure := self.failure():
+            lost = reports.TIMED_OUT if failure.is_timeout else reports.LOST_PEER
+            self.progress.end(lost if failure.secondary else reports.FAILED, failure.traceback)
+        else:
+            self.progress.end("")  # It has handled the exception.
 
-def _work_notes(
-    node: PreparedNode, number: int, collector: MetricCollector, console: Console
-) -> WorkNotes | None:
-    path = node.layout.own / f"notes-{number}"
-    try:
-        return WorkNotes(path, functools.partial(collector.take_logged, number))
-    except OSError as error:
-        console.warning(f"A framework's metrics are not read, as {path} cannot be a pipe: {error.strerror}.")
-        return None
+    def _measure(self, data: bytes) -> None:
+        self.progress.take_output(data)
+        self._collector.take(self.number, data)
+
+    def _work_notes(self, node: PreparedNode, console: Console) -> WorkNotes | None:
+        path = node.layout.own / f"notes-{self.number}"
+        try:
+            return WorkNotes(path, self.number, self._collector, self.progress)
+        except OSError as error:
+            console.warning(
+                f"A framework's metrics and steps are not read, as {path} cannot be a pipe: {error.strerror}."
+            )
+            return None

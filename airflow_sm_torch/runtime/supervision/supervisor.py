@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
@@ -11,6 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError, Stopped
+from ..health.journal import Journal
+from ..health.ledger import FINISHING
+from ..health.machine import Machine
+from ..health.monitor import HealthMonitor
 from ..launchers.base import Launcher
 from ..launchers.torchrun import Torchrun
 from ..layout import Layout, holds_files
@@ -39,8 +44,12 @@ class Supervisor:
         self._console = Console()
         self._reporter = Reporter(layout, host, self._console)
         self._collector = MetricCollector(self._console)
+        self._journal = Journal(self._console)
+        self._hangs_healed = 0
         self._children = Children(after_each_wait=self._tick)
-        self._preparation = Preparation(layout, self._children, self._console)
+        self._preparation = Preparation(
+            layout, self._children, self._console, self._journal.ledger.installing
+        )
         self._launcher: Launcher | None = None
         self._ranks: list[Rank] = []
         self._stop_interrupts = True
@@ -59,6 +68,7 @@ class Supervisor:
             self._console.info("Stopped during set-up.")
         except Exception as error:
             failure = self._setup_failure(error)
+        self._journal.ledger.enter(FINISHING)
         self._children.kill_all()
         if self._launcher:
             self._launcher.close()
@@ -132,7 +142,8 @@ class Supervisor:
             f"Starting {job.entry_point} on {self._host}: node {members.node_rank} of {len(members.hosts)}, "
             f"{how if job.launcher == 'torchrun' else f'launcher {job.launcher}'}."
         )
-        failure = None
+        failure, machine, nans = None, Machine(node, children, console), self._collector.nans
+        self._reporter.memory_before, nans.names = machine.memory_before, job.health.stop_on_nan
         launcher = self._launcher = _launcher_class(job.launcher)(node, children, console)
         while True:
             slots = launcher.rendezvous()
@@ -144,8 +155,30 @@ class Supervisor:
             ranks = [Rank(renewed, slot, children, console, self._collector) for slot in slots]
             self._collector.start(job.metric_definitions, (rank.number for rank in ranks))
             self._ranks = sorted(ranks, key=lambda rank: rank.number)
-            training = Training(ranks, launcher, children, self._reporter, console, self._collector)
-            failure = training.run(lambda: self._stop_requested)
+            monitor = HealthMonitor(
+                node,
+                slots[0].environment if slots else {},
+                [rank.progress for rank in ranks],
+                self._journal,
+                machine,
+                nans,
+                console,
+                # torchrun does not count a restart that it hears of from another node first.
+                may_restart=lambda: self._hangs_healed < job.max_restarts and launcher.has_restarts_left,
+            )
+            training = Training(
+                ranks,
+                launcher,
+                children,
+                self._reporter,
+                console,
+                self._collector,
+                monitor,
+                lambda: self._stop_requested,
+            )
+            with contextlib.closing(monitor):
+                failure = training.run()
+            self._hangs_healed += bool(monitor.verdict)
             self._stop_interrupts = training.will_restart
             if self._stop_requested or not training.will_restart:
                 return failure
@@ -177,7 +210,10 @@ class Supervisor:
         return any(rank.number == 0 for rank in self._ranks)
 
     def _report_results(self) -> None:
+        if self._has_rank_zero and (unwatched := self._collector.nans.unwatched()):
+            self._console.warning(unwatched)
         self._collector.report()
+        self._journal.send()
         self._console.say(messages.render("model", is_empty=not holds_files(self._layout.model)))
 
     def _setup_failure(self, error: Exception) -> Failure:

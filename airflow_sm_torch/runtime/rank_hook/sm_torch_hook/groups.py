@@ -21,6 +21,10 @@ def rank() -> int:
     return _rank if _rank is not None else int(number) if number.isdecimal() else 0
 
 
+def joined_rank() -> int | None:
+    return _rank
+
+
 def watch_groups(c10d: Any) -> None:
     def joining(*_: object, **__: object) -> None:
         multiprocessing = sys.modules.get("multiprocessing")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from . import notes, scalars
@@ -13,6 +14,10 @@ def watch_callbacks(module: Any) -> None:
 
     def logging(_: Any, args: Any, state: Any, control: Any, logs: Any, **__: Any) -> None:
         if state.is_world_process_zero:
+            # By default the Trainer leaves NaN out of the loss, and so logs 0 if it has had nothing else.
+            is_filtered = getattr(args, "logging_nan_inf_filter", False) and logs.get("loss") == 0
+            if is_filtered and not math.isfinite(logs.get("grad_norm") or 0):
+                notes.tell("hidden_nan", name="loss", step=state.global_step)
             scalars.tell(logs, state.global_step)
 
     # Before the callbacks, which may change the entry.

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 # The script's module -> our module and its function, which gets the former as soon as it has been run.
 _PATCHES = {
     "torch.distributed": ("exceptions", "watch_teardown"),
-    "torch.distributed.distributed_c10d": ("groups", "watch_groups"),
+    "torch.distributed.distributed_c10d": ("probe", "watch_groups"),
     "torch.distributed.rendezvous": ("groups", "allow_own_stores"),
+    "torch._dynamo.eval_frame": ("probe", "watch_compiler"),
+    "torch.nn.modules.module": ("probe", "watch_modules"),
+    "torch.optim.optimizer": ("work", "watch_optimizers"),
     "torch.nn.parallel.data_parallel": ("groups", "watch_data_parallel"),
     "torch.utils.tensorboard.writer": ("tensorboard", "watch_writer"),
     "accelerate.accelerator": ("hugging_face", "watch_accelerator"),

@@ -15,9 +15,9 @@ class Heartbeat:
         self._console = console
         self._shown_at = time.monotonic()
 
-    def beat(self, last_line_at: float) -> None:
-        """Call this when a rank has sent anything: a note, or output with or without a line end."""
-        now = time.monotonic()
-        if now - max(self._shown_at, last_line_at) > _SECONDS:
+    def beat(self, active_at: float, last_line_at: float) -> None:
+        """`active_at` is the time of the ranks' last sign of life."""
+        now, shown_at = time.monotonic(), max(self._shown_at, last_line_at)
+        if active_at - shown_at > _SECONDS:
             self._shown_at = now
             self._console.say(messages.render("alive"))

@@ -1,0 +1,1 @@
+"""How the job is doing: the progress of its ranks, its machines, and where its time goes."""

@@ -1,0 +1,158 @@
+"""Whether a rank is alive: it steps, completes collectives, runs its model, prints or moves data."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Callable, Iterable, Sequence
+
+from . import processes
+from .reports import ENDED, RankState
+
+# What each of a probe's counts means.
+_COUNTED = ("takes steps", "runs its model", "completes collectives", "moves on in its code")
+_MOVES_DATA, _PRINTS = "reads or writes data", "prints"
+# So many of the first three counts, or lines of a program without torch, show that the start is over.
+_BEGUN_AT = (1, 3, 10)
+_BEGUN_AT_LINES = 3
+# Between two looks. A tracker's threads and helpers read and write a little for ever.
+_BACKGROUND_BYTES = 1024 * 1024
+_QUIET_SECONDS = 0.9
+
+
+class _Sign:
+    """The last sign of life."""
+
+    def __init__(self) -> None:
+        self.at, self.doing = time.monotonic(), ""
+
+    def note(self, doing: str) -> None:
+        self.at, self.doing = time.monotonic(), doing
+
+
+class ProbedProcess:
+    def __init__(self, note: dict[str, Any]) -> None:
+        self.note = note
+        self.sign = _Sign()
+        self.heard_at = self.worked_at = time.monotonic()
+        self.busy_at: Sequence[Any] = ()
+
+    def take(self, note: dict[str, Any]) -> None:
+        grown = [index for index, count in enumerate(note["counts"]) if count != self.note["counts"][index]]
+        self.note, self.heard_at = note, time.monotonic()
+        if grown:
+            self.sign.note(_COUNTED[grown[0]])
+            if grown[0] < len(_BEGUN_AT):
+                self.worked_at = self.heard_at
+        if note["busy_at"]:
+            self.busy_at = note["busy_at"][0][0]
+
+    @property
+    def has_begun(self) -> bool:
+        return any(count >= least for count, least in zip(self.note["counts"], _BEGUN_AT))
+
+
+class RankProgress:
+    """Of one process that the runtime has started, which may in turn have started several ranks."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self.pid = 0
+        self.fate = ""
+        # The traceback that it has ended with.
+        self.traceback = ""
+        self._probes: dict[tuple[int, int | None], ProbedProcess] = {}
+        # Those signs that cannot be told apart by process.
+        self._sign = _Sign()
+        self._lines = 0
+        self._has_torch = self._has_logged = False
+        self._moved: dict[tuple[int, bool], int] = {}
+
+    def take_note(self, note: dict[str, Any]) -> None:
+        if note["event"] == "probe":
+            # With the rank, as Ray's workers on different machines may have one pid.
+            key = note["pid"], note["rank"]
+            if key not in self._probes:
+                self._probes.pop((note["pid"], None), None)
+                self._probes[key] = ProbedProcess(note)
+            self._probes[key].take(note)
+        elif note["event"] == "torch":
+            self._has_torch = True
+        elif note["event"] in ("progress", "scalars"):
+            self._has_logged |= note["event"] == "progress"
+            self._sign.note(_COUNTED[1 if note["event"] == "progress" else 0])
+
+    def take_output(self, data: bytes) -> None:
+        self._sign.note(_PRINTS)
+        if self._lines < _BEGUN_AT_LINES:
+            self._lines += data.count(b"\n")
+
+    def end(self, fate: str, traceback: str = "") -> None:
+        if fate == ENDED and not self.fate:
+            self._sign.note("has ended")
+        self.fate, self.traceback = fate, traceback
+
+    @property
+    def active_at(self) -> float:
+        return max([self._sign.at, *(probe.sign.at for probe in self._probes.values())])
+
+    @property
+    def worked_at(self) -> float | None:
+        """When it last trained or evaluated, if that is known."""
+        return max((probe.worked_at for probe in self._probes.values() if probe.has_begun), default=None)
+
+    def look_for_data(self, family: Callable[[int], Iterable[int]]) -> None:
+        """Costs nothing while there are other signs of life."""
+        if self.fate or (time.monotonic() - self.active_at < _QUIET_SECONDS and self._doing != _MOVES_DATA):
+            self._moved = {}
+            return
+        before, pids = self._moved, list(family(self.pid))
+        keys = [(pid, False) for pid in pids]
+        keys += [(pid, True) for pid in pids if pid == self.pid or processes.python_of(pid)]
+        self._moved = {(pid, main): processes.bytes_moved(pid, main_thread=main) for pid, main in keys}
+        for (pid, main), moved in self._moved.items():
+            if moved - before.get((pid, main), moved) > (0 if main else _BACKGROUND_BYTES):
+                self._sign.note(_MOVES_DATA)
+
+    def members(self) -> list[tuple[int, int, ProbedProcess | None]]:
+        """Each rank's number, process and probe: those that have joined a group, or else this one."""
+        newest = sorted(self._probes.items(), key=lambda item: item[1].heard_at)
+        joined = {rank: (rank, pid, probe) for (pid, rank), probe in newest if rank is not None}
+        if len(joined) > 1:
+            return sorted(joined.values(), key=lambda member: member[0])
+        for rank, pid, probe in joined.values():
+            return [(self._number if pid == self.pid else rank, pid, probe)]
+        (pid, _), last = newest[-1] if newest else ((self.pid, None), None)
+        return [(self._number, pid if pid == self.pid or processes.state_of(pid) else self.pid, last)]
+
+    def states(self, shown: Callable[[Sequence[Any]], str]) -> list[RankState]:
+        now, members = time.monotonic(), self.members()
+        # Any of its processes may do the work of a lone rank.
+        lone = [probe.sign for probe in self._probes.values()] if len(members) == 1 else []
+        states = []
+        for number, pid, probe in members:
+            signs = [self._sign, *lone, *([probe.sign] if probe else [])]
+            latest = max(signs, key=lambda sign: sign.at)
+            # That it prints says least about what it does.
+            doing = probe.sign.doing if probe and latest.at - probe.sign.at < 1 else latest.doing
+            is_gone = len(members) > 1 and processes.state_of(pid) in ("", "Z")
+            state = RankState(number, round(now - latest.at, 1), doing, self.fate or ENDED * is_gone)
+            if probe is None:
+                has_begun = self._has_logged or (not self._has_torch and self._lines >= _BEGUN_AT_LINES)
+                states.append(state._replace(has_begun=has_begun))
+                continue
+            note = probe.note
+            states.append(
+                state._replace(
+                    has_begun=self._has_logged or probe.has_begun,
+                    has_probe=True,
+                    steps=note["counts"][0],
+                    collectives=note["counts"][2],
+                    busy_at=shown(probe.busy_at) if probe.busy_at else "",
+                    **{name: note[name] for name in ("is_waiting", "collective", "samples", "waits")},
+                )
+            )
+        return states
+
+    @property
+    def _doing(self) -> str:
+        return self._sign.doing if self._sign.at == self.active_at else ""
