@@ -48,6 +48,7 @@ nav:
           - guides/first-job.md
           - guides/aws-setup.md
           - guides/debug-a-failure.md
+          - guides/hangs.md
           - guides/reaper.md
           - guides/deployments.md
       - Managed Airflow:
@@ -94,6 +95,7 @@ nav:
           - reference/older-dags.md
       - Jobs:
           - reference/node.md
+          - reference/health.md
           - reference/bundle.md
           - reference/requirements.md
           - reference/images.md

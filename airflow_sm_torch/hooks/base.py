@@ -185,7 +185,7 @@ class TorchJobHook(BaseHook, ABC):
         return status
 
     def with_health(self, job: JobReference, status: JobStatus) -> JobStatus:
-        """Add what the nodes have last said of the job's health, if the status lacks it and the log has it."""
+        """Add what the nodes have last said of the job's health, if the status lacks it."""
         if status.health is None and status.has_runtime:
             with best_effort(self.log, "The job's health could not be read."):
                 backend = self.backend_at(self.handle(job).place)

@@ -60,7 +60,7 @@ def _launcher_conflicts(spec: JobSpec) -> Iterator[Problem]:
         fix = f"With the launcher {spec.launcher}, the nodes cannot watch the ranks. Use stall_timeout."
         yield Problem("hang_timeout", spec.hang_timeout, fix, depends_on=("launcher",))
     if spec.hang_timeout and spec.stall_timeout and spec.stall_timeout <= spec.hang_timeout:
-        fix = f"It would stop the job before hang_timeout, {spec.hang_timeout:g}, heals it. Raise it, or drop one."
+        fix = f"It would stop the job before hang_timeout={spec.hang_timeout:g} acts. Raise it, or drop one."
         yield Problem("stall_timeout", spec.stall_timeout, fix)
     for download in (*spec.downloads, *(spec.server.downloads if spec.server else ())):
         if download.input and download.input not in spec.inputs:

@@ -214,6 +214,27 @@ class BackendContract:
         assert 'fit.py", line 6' in rest
         assert "correct-horse" not in rest
 
+    def test_a_hang_is_named_and_healed_within_the_job_and_changes_no_weight(
+        self, engine: ContractEngine, task_log: TaskLog
+    ) -> None:
+        task = engine.task({"fit.py": scripts.HANGS_ONCE}, hang_timeout=4, **_shape(engine, nodes=2, ranks=2))
+
+        result = task.run()
+
+        [diagnosis] = result["diagnoses"]
+        assert (diagnosis["kind"], diagnosis["ranks"]) == ("hang", [1])
+        where = "fit.py, line 22, in train: time.sleep(600)"
+        assert diagnosis["summary"].startswith(
+            f"Rank 1 on {diagnosis['host']} hangs at {where}. Rank 0 waits"
+        )
+        assert task_log().count(f"{diagnosis['summary']} [hang]") == 1
+        assert sorted(re.findall(r"rank (\d) resumes after step 10", task_log())) == ["0", "1"]
+        endings = re.findall(r"ends with (\w+), and undisturbed with (\w+)", task_log())
+        assert (len(endings), len({*endings[0], *endings[1]})) == (2, 1)
+        assert [job.name for job in engine.jobs()] == [result["job_name"]]
+        seconds = result["goodput"]["seconds"]
+        assert min(seconds["stalled"] - 3, seconds["restarting"], seconds["starting"]) > 0
+
     def test_a_name_holds_one_job_and_a_cancel_leaves_no_process(self, engine: ContractEngine) -> None:
         script = "import subprocess\nsubprocess.Popen(['sleep', '600'], start_new_session=True)\n"
         name = f"only-one-{engine.mark[:8]}"

@@ -68,3 +68,39 @@ if dist.get_rank() == 3:
     {}["label " + os.environ["DB_PASSWORD"]]
 dist.all_reduce(torch.ones(1))
 """
+
+HANGS_ONCE = """
+import hashlib, os, pathlib, time
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+checkpoint = pathlib.Path(os.environ["SM_TORCH_CHECKPOINT_DIR"], "last.pt")
+
+
+def train(disturbed):
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    done = 0
+    if disturbed and checkpoint.exists():
+        done, weights, momentum = torch.load(checkpoint)
+        model.load_state_dict(weights)
+        optimizer.load_state_dict(momentum)
+        print(f"rank {rank} resumes after step {done}")
+    for step in range(done + 1, 21):
+        if disturbed and (done, step, rank) == (0, 13, 1):
+            time.sleep(600)
+        torch.manual_seed(100 * rank + step)
+        optimizer.zero_grad()
+        model(torch.randn(8, 2)).square().mean().backward()
+        optimizer.step()
+        if disturbed and rank == 0 and step % 10 == 0:
+            torch.save([step, model.state_dict(), optimizer.state_dict()], checkpoint)
+    return hashlib.sha256(repr(model.module.weight.tolist()).encode()).hexdigest()
+
+
+print(f"rank {rank} ends with {train(disturbed=True)}, and undisturbed with {train(disturbed=False)}")
+dist.barrier()
+dist.destroy_process_group()
+"""

@@ -13,6 +13,7 @@ for method in (
     BackendContract.test_a_program_runs_once_per_rank_after_each_node_has_installed_the_requirements,
     BackendContract.test_one_failing_rank_fails_the_job_stops_the_others_and_keeps_its_own_report,
     BackendContract.test_the_cause_is_the_rank_that_failed_first,
+    BackendContract.test_a_hang_is_named_and_healed_within_the_job_and_changes_no_weight,
 ):
     pytest.mark.slow(method)
 

@@ -12,6 +12,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_sm_torch import FailureClass, LocalTorchHook, TorchJobOperator
+from airflow_sm_torch.lifecycle.logs.reader import messages_in
 from airflow_sm_torch.testing.engine import failure_of
 from airflow_sm_torch.testing.tasks import Task
 from airflow_sm_torch.testing.waiting import until
@@ -133,6 +134,28 @@ while True:
 
     task.clear().run()
     assert "resumed with cuda" in lines_of(task)
+
+
+def test_a_hang_is_found_through_nccls_recorder_and_the_gpu_has_its_curves(script, gpus):
+    text = """
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4096, 4096).cuda())
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
+end = time.time() + 15
+for step in range(10**6):
+    model(torch.ones(4096, 4096, device="cuda")).sum().backward()
+    optimizer.step()
+    if dist.get_rank() == dist.get_world_size() - 1 and time.time() > end:
+        time.sleep(600)
+"""
+    error = failure_of(task := script(JOIN + text, hang_timeout=10, max_restarts=0))
+
+    assert error.failure_class is FailureClass.HANG
+    assert f"Rank {gpus - 1} on algo-1 hangs at fit.py, line 15" in str(error)
+    assert gpus == 1 or " in all_reduce of [" in str(error)
+    backend, name = LocalTorchHook().backend, task.xcoms["job_name"]
+    said = messages_in(backend.tail_logs(name, backend.log_streams(name)[0], 1000).lines)
+    readings = [gpu for each in said if each["kind"] == "machine" for gpu in each["gpus"]]
+    assert any(percent > 50 and used > 2**27 for _, percent, used, _ in readings)
 
 
 DAG = """

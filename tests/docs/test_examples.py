@@ -28,6 +28,12 @@ def test_a_retry_resumes_from_the_last_checkpoint(task_log):
     assert_shown("checkpoints", f"{failure.value}\n{task_log()}")
 
 
+@pytest.mark.slow
+def test_a_hang_is_healed(task_log):
+    assert [each["kind"] for each in example("healing").run()["diagnoses"]] == ["hang"]
+    assert_shown("hangs", task_log())
+
+
 def test_metrics_come_from_json_and_from_a_regex(task_log):
     assert example("report_metrics", "fit").run()["metrics"] == {"loss": 0.25, "weight": 3.5}
     assert_shown("metrics", task_log())

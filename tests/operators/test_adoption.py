@@ -120,7 +120,7 @@ def test_a_retry_does_not_restart_a_job_that_a_person_stopped(rig, task_log, def
 
     with pytest.raises(AirflowFailException, match=r"\[stopped_by_person\]"):
         task.retry().run()
-    assert (rig.jobs, set(task.xcoms)) == ([job], {*XCOMS, "failure_class"})
+    assert (rig.jobs, set(task.xcoms)) == ([job], {*XCOMS, "failure_class", "diagnoses"})
     assert task_log.lines("The earlier job") == [
         decision(
             job, "was stopped by someone else", RETRIED, "not starting another until the task is cleared"
@@ -149,7 +149,7 @@ def test_the_wait_through_an_outage_is_deferred_and_bounded(rig, monkeypatch):
 
     with pytest.raises(JobFailedError, match="outage_timeout"):
         task.resume(pause, None)
-    assert (task.xcoms, rig.jobs) == ({"failure_class": "infrastructure"}, [])
+    assert (task.xcoms, rig.jobs) == ({"failure_class": "infrastructure", "diagnoses": []}, [])
 
 
 def test_a_denied_first_try_fails_but_one_with_a_job_at_stake_waits(rig, monkeypatch):

@@ -51,7 +51,7 @@ def test_the_wait_ends_at_capacity_timeout_with_an_error_that_names_the_quota(ri
 
     with pytest.raises(JobFailedError, match=r"(?s)quota has no room for 1 x ml.m5.large.*capacity_timeout"):
         task.run()
-    assert task.xcoms == {"failure_class": "quota"}
+    assert task.xcoms == {"failure_class": "quota", "diagnoses": []}
 
 
 @pytest.mark.parametrize("fault", ["quota", "no_capacity"])

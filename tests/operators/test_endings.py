@@ -49,6 +49,8 @@ def test_a_success_gives_the_result_the_xcoms_and_the_story(rig, task_log, defer
         "model_is_empty": False,
         "metrics_incomplete": True,
         **dict.fromkeys(("spot_saving", "estimated_cost", "price_per_hour", "price_source", "currency")),
+        "goodput": None,
+        "diagnoses": [],
         "console_url": console,
     }
     assert set(task.xcoms) == XCOMS_OF_SUCCESS
@@ -110,6 +112,7 @@ def test_each_failure_has_its_class_in_the_exception_and_an_xcom(rig, ending, fa
     with pytest.raises(JobFailedError) as raised:
         task.finish(deferral)
     assert raised.value.failure_class == task.xcoms.pop("failure_class") == failure_class
+    assert task.xcoms.pop("diagnoses") == []
     assert f"[{failure_class}]" in str(raised.value)
     assert said in str(raised.value)
     assert isinstance(raised.value, AirflowFailException) is (failure_class == "stopped_by_person")
@@ -176,7 +179,7 @@ def test_a_silent_job_is_stopped_and_may_be_retried(rig, task_log, deferrable):
     rig.double.script = Script(run_seconds=None, logs=["step 1"])
     task = rig.task(stall_timeout=0.3, deferrable=deferrable)
 
-    with pytest.raises(JobFailedError, match=r"printed nothing for 0.3 s \(stall_timeout\)") as raised:
+    with pytest.raises(JobFailedError, match=r"made no progress for 0.3 s \(stall_timeout\)") as raised:
         task.run()
     assert not isinstance(raised.value, AirflowFailException)
     assert rig.jobs[0].status == "Stopped"

@@ -68,7 +68,7 @@ def test_a_tasks_own_limit_is_noted_and_told(rig, task_log, limit):
         words = "because its task ran for its execution_timeout"
         time_out(task)
     else:
-        words = "because it printed nothing for 0.2 s (stall_timeout)"
+        words = "because it made no progress for 0.2 s (stall_timeout)"
         assert headline(lambda: task.finish(deferral)) == f"Job {job.name} was stopped {words}. [time_limit]"
 
     noted = Stop.from_tags(job.tags)

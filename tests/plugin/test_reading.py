@@ -5,8 +5,8 @@ import random
 
 from airflow_sm_torch import LocalTorchHook, SageMakerTorchHook
 from airflow_sm_torch.plugin import log_pages
+from airflow_sm_torch.plugin.curve import MOST_BUCKETS
 from airflow_sm_torch.plugin.curves import (
-    MOST_BUCKETS,
     MOST_CURVES_PER_METRIC,
     MOST_METRICS,
     Curve,

@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from airflow_sm_torch.compat.tasks import identity_of
 from tests.support.airflow_cluster import PASSWORD
 
-PARTS = ("tries", "cause", "curves", "history", "logs")
+PARTS = ("tries", "cause", "health", "curves", "machines", "history", "logs")
 with_tabs = pytest.mark.versions(since=(3, 1))
 
 _QUIET = [

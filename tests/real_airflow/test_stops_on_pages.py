@@ -59,7 +59,7 @@ def test_each_limit_and_a_cancel_task_are_named_and_tasks_that_follow_a_job_link
 
     stops = {
         "timed": "because its task ran for its execution_timeout",
-        "silent": "because it printed nothing for 2 s (stall_timeout)",
+        "silent": "because it made no progress for 2 s (stall_timeout)",
     }
     for name, words in stops.items():
         task = run.sibling(name)

@@ -51,7 +51,7 @@ class Storage:
 
     def link_results(self) -> None:
         for folder, place in self._results.items():
-            if not _is_s3(place):
+            if not is_s3(place):
                 try:
                     Path(place).mkdir(parents=True, exist_ok=True)
                 except OSError as error:
@@ -62,7 +62,7 @@ class Storage:
 
     def fetch(self, place: str, name: str, aws: AwsCli) -> Path:
         """Return an archive or a folder on this node."""
-        if not _is_s3(place):
+        if not is_s3(place):
             return self._job_folder / place
         folder = self._layout.own / "downloads" / name
         if place.endswith("/"):
@@ -83,7 +83,7 @@ class Storage:
             if source is None or not source.exists():
                 raise SetupError(f"The input {name} is empty or missing on this node: {place}")
             _link(channel / source.name if source.is_file() else channel, source)
-        if _is_s3(self.cluster.checkpoints):
+        if is_s3(self.cluster.checkpoints):
             aws.run(
                 "download checkpoints",
                 "s3",
@@ -92,8 +92,16 @@ class Storage:
                 str(self._checkpoints),
                 _QUIET,
             )
-            self._downloaded = _versions(self._checkpoints)
+            self._downloaded = versions_in(self._checkpoints)
         self._aws = aws
+
+    def note_copies(self, files: Iterable[Path]) -> None:
+        """These checkpoint files are another node's, which uploads them."""
+        copies = set(files)
+        if copies:
+            self._downloaded.update(
+                each for each in versions_in(self._checkpoints).items() if each[0] in copies
+            )
 
     def keep_checkpoints(self) -> None:
         """Call this often. It never blocks."""
@@ -105,7 +113,7 @@ class Storage:
                 self._sync, self._synced_at = None, time.monotonic()
         elif self._aws and time.monotonic() > self._synced_at + _CHECKPOINT_SYNC_SECONDS:
             place = self.cluster.checkpoints
-            if _is_s3(place):
+            if is_s3(place):
                 self._sync = self._aws.start(
                     "upload checkpoints", "s3", "sync", str(self._own_checkpoints()), place, _QUIET
                 )
@@ -117,8 +125,8 @@ class Storage:
         errors = []
         for folder, place in self._results.items():
             try:
-                source = self._own_checkpoints() if _is_s3(place) and folder == self._checkpoints else folder
-                if _is_s3(place) and any(source.glob("*")):
+                source = self._own_checkpoints() if is_s3(place) and folder == self._checkpoints else folder
+                if is_s3(place) and any(source.glob("*")):
                     aws.run(f"upload to {place}", "s3", "sync", str(source), place, _QUIET)
             except SetupError as error:
                 errors.append(error)
@@ -133,14 +141,14 @@ class Storage:
         folder = self._layout.own / "own-checkpoints"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        for file, version in _versions(self._checkpoints).items():
+        for file, version in versions_in(self._checkpoints).items():
             if version != self._downloaded.get(file):
                 _link(folder / file.relative_to(self._checkpoints), file)
         return folder
 
     def _fetch_input(self, place: str, name: str, aws: AwsCli) -> Path | None:
         """None for a prefix in S3 that holds nothing."""
-        if not _is_s3(place):
+        if not is_s3(place):
             return self._job_folder / place
         self._console.info(f"Downloading the input {name}.")
         folder = self.fetch(place.rstrip("/") + "/", name, aws)
@@ -196,7 +204,7 @@ def _folder_markers(place: str, aws: AwsCli) -> list[str]:
     return sorted(name for name in folders_of(sizes) if sizes.get(name) == 0 and not name.startswith("/"))
 
 
-def _versions(folder: Path) -> dict[Path, tuple[int, int]]:
+def versions_in(folder: Path) -> dict[Path, tuple[int, int]]:
     found = {}
     # The script may be removing old ones.
     for parent, _, names in os.walk(folder):
@@ -206,7 +214,7 @@ def _versions(folder: Path) -> dict[Path, tuple[int, int]]:
     return found
 
 
-def _is_s3(place: str) -> bool:
+def is_s3(place: str) -> bool:
     return place.startswith("s3://")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 import time
 from typing import Any, Hashable, Iterable
 
@@ -13,9 +15,9 @@ from .wording import as_spans
 
 MOST_DIAGNOSES = 20
 _MOST_NOTICES = 100
-_LONGEST_SUMMARY = 700
+_LONGEST_SUMMARY = 800
 _LONGEST_NOTICE = 6000
-_MOST_SPANS = 100
+_MOST_SPANS = 128
 # Airflow looks for the last `health` near the log's end. In trouble, it must not be far from there.
 _SECONDS, _SECONDS_IN_TROUBLE = 30, 2
 _BYTES_PER_SECOND = 500
@@ -90,21 +92,14 @@ class Journal:
 
     def send(self) -> None:
         self._sent_at, self._sent_revision = time.monotonic(), self.revision
-        diagnoses, stacks = self._diagnoses, self._stacks
-        while True:
-            line = messages.render(
-                "health",
-                time=round(time.time(), 3),
-                seconds=self.ledger.seconds(),
-                trouble=self._trouble,
-                diagnoses=diagnoses,
-                stacks=stacks,
-            )
-            if len(line) <= messages.LONGEST_BYTES:
-                break
-            diagnoses, stacks = (
-                (diagnoses, stacks[:-1]) if stacks[1:] or not diagnoses else (diagnoses[1:], stacks)
-            )
+        line = messages.render(
+            "health",
+            time=round(time.time(), 3),
+            seconds=self.ledger.seconds(),
+            trouble=self._trouble,
+            diagnoses=_that_fit(self._diagnoses[::-1])[::-1],
+            stacks=_that_fit(self._stacks),
+        )
         self._bucket.spend(len(line))
         self._console.say(line)
 
@@ -112,3 +107,9 @@ class Journal:
         is_new = key is None or key not in self._told
         self._told.add(key)
         return is_new
+
+
+def _that_fit(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first ones, in their half of a message."""
+    sizes = itertools.accumulate(len(json.dumps(item)) for item in items)
+    return [item for item, size in zip(items, sizes) if size < messages.LONGEST_BYTES // 2 - 200]

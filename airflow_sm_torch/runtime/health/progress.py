@@ -64,7 +64,7 @@ class RankProgress:
         # Those signs that cannot be told apart by process.
         self._sign = _Sign()
         self._lines = 0
-        self._has_torch = self._has_logged = False
+        self._has_torch = self._has_batches = self._has_metrics = False
         self._moved: dict[tuple[int, bool], int] = {}
 
     def take_note(self, note: dict[str, Any]) -> None:
@@ -77,12 +77,16 @@ class RankProgress:
             self._probes[key].take(note)
         elif note["event"] == "torch":
             self._has_torch = True
-        elif note["event"] in ("progress", "scalars"):
-            self._has_logged |= note["event"] == "progress"
-            self._sign.note(_COUNTED[1 if note["event"] == "progress" else 0])
+        elif note["event"] == "progress":
+            self._has_batches = True
+            self._sign.note(_COUNTED[1])
+        elif note["event"] == "scalars":
+            self._has_metrics = True
+            self._sign.note("logs metrics")
 
-    def take_output(self, data: bytes) -> None:
+    def take_output(self, data: bytes, *, has_metrics: bool) -> None:
         self._sign.note(_PRINTS)
+        self._has_metrics |= has_metrics
         if self._lines < _BEGUN_AT_LINES:
             self._lines += data.count(b"\n")
 
@@ -137,13 +141,13 @@ class RankProgress:
             is_gone = len(members) > 1 and processes.state_of(pid) in ("", "Z")
             state = RankState(number, round(now - latest.at, 1), doing, self.fate or ENDED * is_gone)
             if probe is None:
-                has_begun = self._has_logged or (not self._has_torch and self._lines >= _BEGUN_AT_LINES)
+                has_begun = self._has_metrics or (not self._has_torch and self._lines >= _BEGUN_AT_LINES)
                 states.append(state._replace(has_begun=has_begun))
                 continue
             note = probe.note
             states.append(
                 state._replace(
-                    has_begun=self._has_logged or probe.has_begun,
+                    has_begun=self._has_batches or probe.has_begun,
                     has_probe=True,
                     steps=note["counts"][0],
                     collectives=note["counts"][2],

@@ -83,6 +83,9 @@ class MetricCollector:
         self._logged_names.update(point.name for point in points)
         self._draw(inner, points, {})
 
+    def has_values(self, number: int) -> bool:
+        return bool(self._ranks[number].tally.values)
+
     def pause(self) -> None:
         """For a signal handler, as its last step: no regex runs from now until `resume`."""
         self._limit.pause()

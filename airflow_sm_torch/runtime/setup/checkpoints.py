@@ -22,6 +22,7 @@ _COUNT = re.compile(
     r"(?i)(?:(?<![a-z\d])(?<!\d\.)|(?<=step)|(?<=epoch)|(?<=iter)|(?<=point)|(?<=ckpt))\d+(?!\.?\d)"
 )
 _STEP = re.compile(r"(?i)(?:step|iter(?:ation)?)s?[-_=]?(\d+)")
+_RANK = re.compile(r"(?i)rank|shard")
 _SHARD = re.compile(r"-\d+-of-\d+")
 _LIGHTNING_VERSION = re.compile(r"-v(\d+)(?=\.ckpt$)")
 _DEEPEST = 4
@@ -40,6 +41,15 @@ def latest(folder: Path) -> Choice:
         if _is_complete(entry) and not _lacks_files_of(entry, entries[index + 1 :]):
             return Choice(entry, entries[:index])
     return Choice(None, entries)
+
+
+def superseded(folder: Path) -> list[Path]:
+    """Those that differ from the newest complete one only by a lower step or epoch."""
+    newest = latest(folder).newest
+    if newest is None or _RANK.search(newest.name):
+        return []
+    others = (entry for entry in _entries(folder, _DEEPEST) if _kind(entry.name) == _kind(newest.name))
+    return [entry for entry in others if _age(entry)[2] < _age(newest)[2]]
 
 
 def _entries(folder: Path, depth: int) -> Iterator[Path]:

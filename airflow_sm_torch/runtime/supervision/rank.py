@@ -206,8 +206,8 @@ class Rank:
             self.progress.end("")  # It has handled the exception.
 
     def _measure(self, data: bytes) -> None:
-        self.progress.take_output(data)
         self._collector.take(self.number, data)
+        self.progress.take_output(data, has_metrics=self._collector.has_values(self.number))
 
     def _work_notes(self, node: PreparedNode, console: Console) -> WorkNotes | None:
         path = node.layout.own / f"notes-{self.number}"

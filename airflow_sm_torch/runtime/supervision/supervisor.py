@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import SetupError, Stopped
 from ..health.journal import Journal
@@ -28,8 +28,12 @@ from ..reporting.reporter import Reporter
 from ..roles import KILLED_EXIT_CODE, STOP_SIGNALS, STOPPED_EXIT_CODE
 from ..setup import nodes
 from ..setup.preparation import Preparation
+from ..setup.prepared_node import PreparedNode
 from .rank import Rank
 from .training import Training
+
+if TYPE_CHECKING:
+    from ..launchers.checkpoint_exchange import CheckpointExchange
 
 ABANDON_SIGNAL = signal.SIGHUP
 _CULPRIT_SECONDS = 120
@@ -145,11 +149,15 @@ class Supervisor:
         failure, machine, nans = None, Machine(node, children, console), self._collector.nans
         self._reporter.memory_before, nans.names = machine.memory_before, job.health.stop_on_nan
         launcher = self._launcher = _launcher_class(job.launcher)(node, children, console)
+        exchange = _checkpoint_exchange(node, children, console)
         while True:
             slots = launcher.rendezvous()
             if slots is None:
                 own = launcher.failure()
                 return own and (failure or own)
+            copies = exchange.run(slots[0].environment) if exchange else []
+            if self._preparation.storage:
+                self._preparation.storage.note_copies(copies)
             self._stop_interrupts = self._stop_was_dropped = False
             renewed = self._preparation.renewed(node, [slot.environment for slot in slots])
             ranks = [Rank(renewed, slot, children, console, self._collector) for slot in slots]
@@ -222,6 +230,16 @@ class Supervisor:
         else:
             reason, detail = f"{type(error).__name__}: {error}", traceback.format_exc()
         return Failure(f"Set-up on {self._host} failed: {reason}", time.time(), detail=detail)
+
+
+def _checkpoint_exchange(
+    node: PreparedNode, children: Children, console: Console
+) -> CheckpointExchange | None:
+    if not (node.job.regroups and len(node.nodes.hosts) > 1):
+        return None
+    from ..launchers.checkpoint_exchange import CheckpointExchange
+
+    return CheckpointExchange(node, children, console)
 
 
 def _launcher_class(name: str) -> type[Launcher]:

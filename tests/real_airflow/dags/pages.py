@@ -62,6 +62,9 @@ with DAG("third_try_refused"):
         **{**JOB, "entry_point": "{{ 'wait.sh' if ti.try_number < 3 else 'missing.sh' }}"},
     )
 
+with DAG("priced"):
+    SageMakerTorchOperator(task_id="train", instance_count=2, price_per_hour=18, **JOB)
+
 with DAG("stopped"):
     SageMakerTorchOperator(task_id="timed", execution_timeout=timedelta(seconds=30), **JOB)
     SageMakerTorchOperator(task_id="silent", stall_timeout=2, **JOB)

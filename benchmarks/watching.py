@@ -1,0 +1,105 @@
+"""Compare the CPU time that goes beside the training under the runtime and under bare torchrun.
+
+Exits with 1 if watching adds more than 1% to steps of 10 ms.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from airflow_sm_torch.runtime.process.children import ProcessTree
+from benchmarks.startup import bare_command, runtime_command
+
+TARGET_SHARE = 0.01
+RANKS = 2
+# A step is a real one of DDP, filled up with arithmetic to 10 ms of the thread's CPU time.
+SCRIPT = """
+import json, os, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+layers = torch.nn.Sequential(*(torch.nn.Linear(32, 32) for _ in range(8)))
+model = torch.nn.parallel.DistributedDataParallel(layers)
+optimizer, square, spent = torch.optim.SGD(model.parameters(), lr=0), torch.ones(128, 128), []
+for step in range(int(os.environ["STEPS"]) + 400):
+    if step == 200:
+        print("measure", os.getpid(), flush=True)
+    if step == int(os.environ["STEPS"]) + 200:
+        print("enough", json.dumps(sum(spent[200:]) / len(spent[200:])), flush=True)
+    began = time.thread_time()
+    optimizer.zero_grad()
+    model(torch.ones(8, 32)).sum().backward()
+    optimizer.step()
+    spent.append(time.thread_time() - began)
+    while time.thread_time() - began < 0.01:
+        square @ square
+dist.destroy_process_group()
+"""
+
+
+def cpu_by_part(job: int, ranks: list[int]) -> Counter[str]:
+    """Nanoseconds so far, of each thread. Gloo's threads have names of their own."""
+    parts: Counter[str] = Counter()
+    for pid in ProcessTree().family(job):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            is_torchs = thread.name == str(pid) or not (thread / "comm").read_text().startswith("python")
+            part = "launcher" if pid not in ranks else "training" if is_torchs else "other threads"
+            parts[part] += int((thread / "schedstat").read_text().split()[0])
+    return parts
+
+
+def measure(steps: int, *, is_ours: bool) -> dict[str, float]:
+    """Each part's share of the training's CPU time. The hooks that count steps run within torch's calls."""
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "train.py").write_text(SCRIPT)
+        command = (runtime_command if is_ours else bare_command)(root, RANKS)
+        variables = {"SAGEMAKER_BASE_DIR": folder, "TMPDIR": folder, "RES_OPTIONS": "attempts:0"}
+        environment = {**os.environ, **variables, "STEPS": str(steps), "PYTHONUNBUFFERED": ""}
+        with subprocess.Popen(
+            command, cwd=root, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as job:
+            assert job.stdout
+            words = (word for line in job.stdout for word in line.replace("measure", " measure").split())
+            ranks = [int(next(words)) for _ in range(RANKS) if "measure" in words]
+            time.sleep(0.5)
+            before = cpu_by_part(job.pid, ranks)
+            assert "enough" in words
+            spent = cpu_by_part(job.pid, ranks) - before
+            in_calls = json.loads(next(words).partition("enough")[0])
+            job.stdout.read()
+    if job.returncode:
+        sys.exit(f"{' '.join(command)} failed")
+    shares = {part: spent[part] / spent["training"] for part in ("launcher", "other threads")}
+    return {**shares, "torch's calls": in_calls / 0.01}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--steps", type=int, default=2000)
+    options = parser.parse_args()
+    samples: dict[bool, list[dict[str, float]]] = {False: [], True: []}
+    for number in range(options.rounds):
+        for is_ours in (True, False) if number % 2 else (False, True):
+            samples[is_ours].append(measure(options.steps, is_ours=is_ours))
+
+    added = 0.0
+    print(f"{'':<15} bare torchrun   runtime     added")
+    for part in samples[True][0]:
+        bare, ours = (statistics.median(each[part] for each in samples[side]) for side in (False, True))
+        added += max(0, ours - bare)
+        print(f"{part:<15} {bare:13.2%} {ours:9.2%} {ours - bare:+9.2%}")
+    print(f"watching adds {added:.2%} (target: at most {TARGET_SHARE:.0%})")
+    return int(added > TARGET_SHARE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
