@@ -7,15 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from airflow_sm_torch.backends.base import LogLine, LogPage, LogStream
-from airflow_sm_torch.lifecycle.logs.reader import Call
+from airflow_sm_torch.lifecycle.logs.reader import LONG_TAIL_LINES, Call
 from airflow_sm_torch.plugin.hidden_lines import hidden_lines
 from airflow_sm_torch.runtime.terminal import as_seen
 
 PAGE_LINES = 500
 # CloudWatch tells the end of a stream only by a further call, and may give empty pages before it.
 _CALLS_PER_STREAM = 3
-# The most that CloudWatch gives in one call.
-_LONGEST_TAIL = 10_000
 
 
 class Position(NamedTuple):
@@ -111,5 +109,5 @@ def _tail(call: Call, name: str, stream: LogStream) -> list[LogLine]:
 
     visible, has_more = visible_among(2 * PAGE_LINES)
     if has_more and len(visible) < PAGE_LINES:
-        visible, _ = visible_among(_LONGEST_TAIL)
+        visible, _ = visible_among(LONG_TAIL_LINES)
     return [line._replace(text=as_seen(line.text)) for line in visible[-PAGE_LINES:]]

@@ -119,9 +119,7 @@ def test_a_stall_names_the_line_and_work_without_output_is_no_stall(rig, local_r
     rig.script.write_text(f"import time\n{work}\ntime.sleep(600)")
     error = failure_of(rig.task(instance_type="local", launcher="plain", stall_timeout=7))
     assert error.failure_class is FailureClass.TIME_LIMIT
-    assert (
-        str(error).splitlines()[1].startswith("Rank 0 on algo-1 hangs at train.py, line 5: time.sleep(600).")
-    )
+    assert f"]\nRank 0 on algo-1 hangs at {rig.script}, line 5: time.sleep(600)." in str(error)
 
 
 @pytest.mark.parametrize("given", [True, "True", "loss", ["accuracy", "loss"]])
@@ -155,7 +153,7 @@ def test_what_the_nodes_are_told(rig, arguments, restarts, settings):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"hang_timeout": 1}, "hang_timeout is 1. .*at least 3"),
+        ({"hang_timeout": 1}, "hang_timeout is 1. .*equal to 3"),
         ({"hang_timeout": True}, "hang_timeout is True"),
         ({"hang_timeout": 60, "launcher": "ray"}, "hang_timeout is 60.*Use stall_timeout"),
         ({"hang_timeout": 60, "stall_timeout": 60}, "stall_timeout is 60.*Raise it, or drop one"),

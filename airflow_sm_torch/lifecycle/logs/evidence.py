@@ -45,19 +45,22 @@ def gather_evidence(call: Call, name: str, expected: Expected) -> Evidence:
     streams = call(lambda backend: backend.log_streams(name))
     said: dict[str, list[dict[str, Any]]] = {}
     output: dict[str, list[LogLine]] = {}
-    closed = set()
+    closed, buried = set(), {}
     # Earlier attempts, such as one that lost its spot instances, are not the cause.
     for stream in latest_attempt(streams):
         lines = tail(call, name, stream, TAIL_LINES)
         own = messages_in(lines)
-        # A node goes on telling of its machine while its ranks hang.
-        if len(lines) >= TAIL_LINES and (_may_be_buried(own) or len(lines) - len(own) < _LAST_LINES):
+        if len(lines) >= TAIL_LINES and _may_be_buried(own):
             lines = tail(call, name, stream, LONG_TAIL_LINES)
             own = messages_in(lines)
-        output[stream.host] = [line for line in lines if messages.parse(line.text) is None][-_LAST_LINES:]
-        said[stream.host] = own
+        elif len(lines) >= TAIL_LINES and len(lines) - len(own) < _LAST_LINES:
+            buried[stream.host] = stream
+        output[stream.host], said[stream.host] = _last_output(lines), own
         closed |= {stream.id for message in own if message["kind"] == "exit"}
     first = first_failure(said)
+    # A node goes on sending messages while its ranks print nothing. One host's lines are worth the search.
+    if (host := first["host"] if first else next(iter(output), "")) in buried:
+        output[host] = _last_output(tail(call, name, buried[host], LONG_TAIL_LINES))
     last = output[first["host"]] if first else list(heapq.merge(*output.values(), key=lambda line: line.time))
     return Evidence(
         cause=as_text(first) if first else "",
@@ -78,6 +81,10 @@ def with_cause(backend: Backend[Any], status: JobStatus) -> JobStatus:
             if cause.partition("\n")[0] not in status.reason:
                 return status.model_copy(update={"reason": f"{status.reason}\n{cause}".strip()})
     return status
+
+
+def _last_output(lines: list[LogLine]) -> list[LogLine]:
+    return [line for line in lines if messages.parse(line.text) is None][-_LAST_LINES:]
 
 
 def _may_be_buried(said: list[dict[str, Any]]) -> bool:

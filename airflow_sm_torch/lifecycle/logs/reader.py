@@ -83,10 +83,12 @@ class LogReader:
         self._bucket = TokenBucket(BURST_LINES, LINES_PER_SECOND, allows_debt=False)
         self.heard_at = time.monotonic()
 
-    def read_some(self) -> bool:
+    def read_some(self, *, listens_for_life: bool = False) -> bool:
         """Copy some of what is new. True if no stream has more."""
         with self._lock:
-            drained = [self._read_stream(stream, _PAGES_PER_TURN) for stream in self._streams()]
+            drained = [
+                self._read_stream(stream, _PAGES_PER_TURN, listens_for_life) for stream in self._streams()
+            ]
             return all(drained)
 
     def read_the_rest(self, expected: Expected) -> bool:
@@ -107,7 +109,7 @@ class LogReader:
             self._use_bookmark(self._load)
         return self._call(lambda backend: backend.log_streams(self._name))
 
-    def _read_stream(self, stream: LogStream, most_pages: int | None) -> bool:
+    def _read_stream(self, stream: LogStream, most_pages: int | None, listens_for_life: bool = False) -> bool:
         for _ in itertools.islice(itertools.count(), most_pages):
             if stream.id in self._closed or self._abandoned:
                 return True
@@ -117,11 +119,14 @@ class LogReader:
             if weights and weights[-1] > allowance:
                 self._cut(stream, page, shown_lines=sum(weight <= allowance for weight in weights))
                 return True
+            heard_before = self.heard_at
             self._take(stream, page.lines, page.cursor)
             if not page.more:
                 return True
             # While the job runs, its next turn is soon enough for the rest of a trickle.
-            if most_pages and weights and weights[-1] < TAIL_LINES:
+            # But among many nodes' messages, no turn would be sure that the job shows no life.
+            is_unsure = listens_for_life and self.heard_at == heard_before
+            if most_pages and weights and weights[-1] < TAIL_LINES and not is_unsure:
                 break
         return False
 
@@ -165,9 +170,10 @@ class LogReader:
         """Show the lines and move on: both or neither."""
         if self._abandoned:
             return
-        is_alive = False
+        is_alive, has_shown = False, False
         for number, line in enumerate(lines):
             message = messages.parse(line.text)
+            has_shown |= message is None or message["kind"] in ("exit", "notice")
             if number == cut_before and self._echo:
                 self._log.warning(_CUT_NOTICE, stream.host, str(self._handle))
             if message is None and self._echo:
@@ -183,7 +189,8 @@ class LogReader:
         # The node's other messages may come long after the output that they tell of.
         if is_alive or not all(line.text.startswith(messages.MARKER) for line in lines):
             self.heard_at = time.monotonic()
-        if lines:
+        # To read the other messages again does no harm, and each save is a write to Airflow's database.
+        if has_shown:
             self._use_bookmark(self._save)
 
     def _tell(self, notice: dict[str, Any]) -> None:

@@ -131,7 +131,9 @@ class Follower:
         while True:
             asked_at = time.monotonic()
             try:
-                drained = await self._watcher.live_logs.run(reader.read_some)
+                drained = await self._watcher.live_logs.run(
+                    lambda: reader.read_some(listens_for_life=bool(stall_timeout))
+                )
             except EngineError as error:
                 self._warn_of_logs(error)
                 drained = False

@@ -104,8 +104,7 @@ class HealthMonitor:
         self._is_over = True
         ledger, now = self._journal.ledger, time.monotonic()
         have_succeeded = all(rank.fate == ENDED for rank in self._ranks) and not will_restart
-        if have_succeeded and ledger.activity == self._before_training:
-            ledger.enter(TRAINING, float("inf"))  # It has shown no sign by which to tell its start.
+        self._count_as_training_if(have_succeeded or not self._has_torch)
         worked_at = max(filter(None, (rank.worked_at for rank in self._ranks)), default=now)
         ledger.enter(RESTARTING if will_restart else FINISHING, now - worked_at if have_succeeded else 0)
         if self.verdict:
@@ -213,10 +212,19 @@ class HealthMonitor:
         if ruling.stalled_for:
             self._machine.gpus.forget_idleness()
             if ledger.activity != STALLED:
+                self._count_as_training_if(not self._has_torch)
                 ledger.enter(STALLED, ruling.stalled_for)
         elif ruling.has_begun and ledger.activity != TRAINING:
-            # Without torch, there is no telling when the start was over.
-            is_known = ledger.activity == STALLED or any(rank.worked_at for rank in self._ranks)
-            ledger.enter(TRAINING, _LOOK_SECONDS if is_known else float("inf"))
+            self._count_as_training_if(not self._has_torch)
+            ledger.enter(TRAINING, _LOOK_SECONDS)
         elif ledger.activity == STALLED:
             ledger.enter(self._before_training)
+
+    def _count_as_training_if(self, shows_no_start: bool) -> None:
+        """All the ranks' time so far, where there is no telling when their start was over."""
+        if shows_no_start and self._journal.ledger.activity == self._before_training:
+            self._journal.ledger.enter(TRAINING, float("inf"))
+
+    @property
+    def _has_torch(self) -> bool:
+        return any(rank.has_torch for rank in self._ranks)

@@ -35,6 +35,8 @@ class ProbedProcess:
         self.sign = _Sign()
         self.heard_at = self.worked_at = time.monotonic()
         self.busy_at: Sequence[Any] = ()
+        # Kept when it is over, since a timeout ends a collective too.
+        self.last_collective: str | None = None
 
     def take(self, note: dict[str, Any]) -> None:
         grown = [index for index, count in enumerate(note["counts"]) if count != self.note["counts"][index]]
@@ -43,6 +45,9 @@ class ProbedProcess:
             self.sign.note(_COUNTED[grown[0]])
             if grown[0] < len(_BEGUN_AT):
                 self.worked_at = self.heard_at
+        self.last_collective = note["collective"] or (
+            None if grown[:1] in ([0], [1]) else self.last_collective
+        )
         if note["busy_at"]:
             self.busy_at = note["busy_at"][0][0]
 
@@ -64,7 +69,7 @@ class RankProgress:
         # Those signs that cannot be told apart by process.
         self._sign = _Sign()
         self._lines = 0
-        self._has_torch = self._has_batches = self._has_metrics = False
+        self.has_torch = self._has_batches = self._has_metrics = False
         self._moved: dict[tuple[int, bool], int] = {}
 
     def take_note(self, note: dict[str, Any]) -> None:
@@ -76,7 +81,7 @@ class RankProgress:
                 self._probes[key] = ProbedProcess(note)
             self._probes[key].take(note)
         elif note["event"] == "torch":
-            self._has_torch = True
+            self.has_torch = True
         elif note["event"] == "progress":
             self._has_batches = True
             self._sign.note(_COUNTED[1])
@@ -141,7 +146,7 @@ class RankProgress:
             is_gone = len(members) > 1 and processes.state_of(pid) in ("", "Z")
             state = RankState(number, round(now - latest.at, 1), doing, self.fate or ENDED * is_gone)
             if probe is None:
-                has_begun = self._has_metrics or (not self._has_torch and self._lines >= _BEGUN_AT_LINES)
+                has_begun = self._has_metrics or (not self.has_torch and self._lines >= _BEGUN_AT_LINES)
                 states.append(state._replace(has_begun=has_begun))
                 continue
             note = probe.note
@@ -152,7 +157,8 @@ class RankProgress:
                     steps=note["counts"][0],
                     collectives=note["counts"][2],
                     busy_at=shown(probe.busy_at) if probe.busy_at else "",
-                    **{name: note[name] for name in ("is_waiting", "collective", "samples", "waits")},
+                    collective=probe.last_collective if self.fate else note["collective"],
+                    **{name: note[name] for name in ("is_waiting", "samples", "waits")},
                 )
             )
         return states
