@@ -6,13 +6,11 @@ Exits with 1 if watching adds more than 1% to steps of 10 ms.
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -22,17 +20,21 @@ from benchmarks.startup import bare_command, runtime_command
 TARGET_SHARE = 0.01
 RANKS = 2
 # A step is a real one of DDP, filled up with arithmetic to 10 ms of the thread's CPU time.
+# Two runs differ by more than a hook costs, so each run takes every other step with no hook.
 SCRIPT = """
-import json, os, time, torch, torch.distributed as dist
+import os, statistics, time, torch, torch.distributed as dist
+from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
+all_hooks = dict(hooks)
 dist.init_process_group("gloo")
 layers = torch.nn.Sequential(*(torch.nn.Linear(32, 32) for _ in range(8)))
 model = torch.nn.parallel.DistributedDataParallel(layers)
 optimizer, square, spent = torch.optim.SGD(model.parameters(), lr=0), torch.ones(128, 128), []
 for step in range(int(os.environ["STEPS"]) + 400):
     if step == 200:
-        print("measure", os.getpid(), flush=True)
+        os.write(1, b"measure %d\\n" % os.getpid())
     if step == int(os.environ["STEPS"]) + 200:
-        print("enough", json.dumps(sum(spent[200:]) / len(spent[200:])), flush=True)
+        os.write(1, b"enough %r\\n" % (statistics.median(spent[200::2]) - statistics.median(spent[201::2])))
+    hooks.clear() if step % 2 else hooks.update(all_hooks)
     began = time.thread_time()
     optimizer.zero_grad()
     model(torch.ones(8, 32)).sum().backward()
@@ -56,34 +58,32 @@ def cpu_by_part(job: int, ranks: list[int]) -> Counter[str]:
 
 
 def measure(steps: int, *, is_ours: bool) -> dict[str, float]:
-    """Each part's share of the training's CPU time. The hooks that count steps run within torch's calls."""
+    """Each part's share of the training's CPU time."""
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         (root / "train.py").write_text(SCRIPT)
         command = (runtime_command if is_ours else bare_command)(root, RANKS)
         variables = {"SAGEMAKER_BASE_DIR": folder, "TMPDIR": folder, "RES_OPTIONS": "attempts:0"}
-        environment = {**os.environ, **variables, "STEPS": str(steps), "PYTHONUNBUFFERED": ""}
+        environment = {**os.environ, **variables, "STEPS": str(steps)}
         with subprocess.Popen(
             command, cwd=root, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
         ) as job:
             assert job.stdout
-            words = (word for line in job.stdout for word in line.replace("measure", " measure").split())
-            ranks = [int(next(words)) for _ in range(RANKS) if "measure" in words]
-            time.sleep(0.5)
+            said = (line.split()[1] for line in job.stdout if line.startswith(("measure ", "enough ")))
+            ranks = [int(next(said)) for _ in range(RANKS)]
             before = cpu_by_part(job.pid, ranks)
-            assert "enough" in words
+            in_hooks = float(next(said))
             spent = cpu_by_part(job.pid, ranks) - before
-            in_calls = json.loads(next(words).partition("enough")[0])
             job.stdout.read()
     if job.returncode:
         sys.exit(f"{' '.join(command)} failed")
     shares = {part: spent[part] / spent["training"] for part in ("launcher", "other threads")}
-    return {**shares, "torch's calls": in_calls / 0.01}
+    return {**shares, "hooks": in_hooks / 0.01}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=2000)
     options = parser.parse_args()
     samples: dict[bool, list[dict[str, float]]] = {False: [], True: []}

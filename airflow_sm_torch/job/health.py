@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 _STUCK = ("hang", "mismatch")
 _MOST_RANKS = 1_000_000
+_Moment = Annotated[float, Field(ge=0, le=1e11)]
 
 
 class _Told(BaseModel):
@@ -24,12 +25,11 @@ class JobDiagnosis(_Told):
     # None if the ranks are on several.
     host: str | None
     summary: str
-    time: FiniteFloat
+    time: _Moment
 
     def as_result(self) -> dict[str, Any]:
-        ranks = [
-            rank for first, last in self.ranks for rank in range(max(first, 0), min(last, _MOST_RANKS) + 1)
-        ]
+        every = (rank for first, last in self.ranks for rank in range(first, last + 1))
+        ranks = list(itertools.islice(every, _MOST_RANKS))
         return {"kind": self.kind, "ranks": ranks, "host": self.host, "summary": self.summary}
 
 
@@ -43,7 +43,7 @@ class MergedStack(_Told):
 
 class Health(_Told):
     # Of the last message.
-    time: FiniteFloat
+    time: _Moment
     # By activity, while the runtime ran.
     seconds: dict[str, FiniteFloat]
     # The kind of the diagnosis that held at that time, if any did.
@@ -68,14 +68,15 @@ class Health(_Told):
         if not hosts:
             return None
         first, *later = max(hosts, key=lambda starts: sum(sum(each.seconds.values()) for each in starts))
-        seconds = Counter(first.seconds)
+        seconds = dict(first.seconds)
         for activity, spent in (item for start in later for item in start.seconds.items()):
-            seconds["restarting" if activity in ("starting", "installing") else activity] += spent  # type: ignore[assignment]
+            counted_as = "restarting" if activity in ("starting", "installing") else activity
+            seconds[counted_as] = seconds.get(counted_as, 0) + spent
         every = sorted((start for starts in hosts for start in starts), key=lambda each: each.time)
         diagnoses = sorted({each for start in every for each in start.diagnoses}, key=lambda each: each.time)
         stacks = next((start.stacks for start in reversed(every) if start.stacks), ())
         return every[-1].model_copy(
-            update={"seconds": dict(seconds), "diagnoses": tuple(diagnoses), "stacks": stacks}
+            update={"seconds": seconds, "diagnoses": tuple(diagnoses), "stacks": stacks}
         )
 
     @property

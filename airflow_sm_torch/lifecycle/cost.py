@@ -73,7 +73,7 @@ def amount(value: float, price: Price) -> str:
 
 
 def rounded_amount(value: float, price: Price) -> str:
-    return amount(round(value, 2 if value >= 1 else 4), price)
+    return f"{value:,.{2 if value >= 0.1 else 4}f} {price.currency or ''}".rstrip()
 
 
 def rate(price: Price) -> str:

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 def test_a_silent_job_with_a_slow_start_uneven_steps_and_long_work_on_rank_0_is_left_alone(cluster):
     cluster.write("train.py", (Path(__file__).parent / "scripts" / "healthy.py").read_text())
     # Each lasts longer than a hang may.
-    nodes = cluster.start_all(2, argv=["6.5"], health={"hang_timeout": 4})
+    nodes = cluster.start_all(2, argv=["7.5"], health={"hang_timeout": 4})
 
     for node in nodes:
         assert node.ends_with(0).health.diagnoses == ()

@@ -17,9 +17,9 @@ function aligned(curves, key) {
 }
 
 export class MetricChart {
-  // `unit` is what the curves' steps count.
-  constructor(name, parent, unit = "step") {
-    this.unit = unit;
+  // A machine's chart is over minutes, not steps, and starts at zero.
+  constructor(name, parent, isOfMachine = false) {
+    this.isOfMachine = isOfMachine;
     this.chart = new Chart(name, (index) => this.describe(index));
     parent.append(this.chart.figure);
   }
@@ -40,8 +40,8 @@ export class MetricChart {
       return { stroke, width: 1.5, points: { size: 4, space: 24, fill: stroke, filter: lonely } };
     });
     const options = {
-      scales: { x: { time: false }, y: { distr: logarithmic ? LOGARITHMIC : 1 } },
-      axes: [axis({ size: 24, ...(this.unit === "step" && { incrs: WHOLE_STEPS }), grid: { show: false } }), valueAxis()],
+      scales: { x: { time: false }, y: { distr: logarithmic ? LOGARITHMIC : 1, ...(this.isOfMachine && { range: (_, __, most) => [0, 1.05 * most || 1] }) } },
+      axes: [axis({ size: 24, ...(!this.isOfMachine && { incrs: WHOLE_STEPS }), grid: { show: false } }), valueAxis()],
       series: [{}, ...lines],
       cursor: { y: false },
       padding: [8, 16, 0, 0],
@@ -59,9 +59,9 @@ export class MetricChart {
       return element("span", { className: several ? `key line-${line}` : "value" }, several ? `${curve.label} ${spelt(value)}` : spelt(value));
     });
     // The headline is the value that the task's result has, or would have now.
-    if (index === null) parts.unshift(element("span", { className: "value" }, this.last === undefined ? "no final value" : spelt(this.last)));
+    if (index === null && !(several && this.isOfMachine)) parts.unshift(element("span", { className: "value" }, this.last === undefined ? "no final value" : spelt(this.last)));
     const gaps = this.curves.reduce((sum, curve) => sum + curve.gaps, 0);
-    const place = `${this.byStep ? `at ${this.unit}` : "at reading"} ${number(xs.at(index ?? -1))}`;
+    const place = `${this.byStep ? `at ${this.isOfMachine ? "minute" : "step"}` : "at reading"} ${number(xs.at(index ?? -1))}`;
     if (this.byStep || xs.length > 1) parts.push(element("span", {}, place));
     if (gaps) parts.push(element("span", { className: "warning" }, `${count(gaps, "value")} NaN or infinite`));
     return parts.flatMap((part) => [part, " "]);

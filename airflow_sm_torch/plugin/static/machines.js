@@ -27,7 +27,7 @@ export function followMachines(section) {
       charts.delete(name);
     }
     for (const { name, ...chart } of answer.charts) {
-      if (!charts.has(name)) charts.set(name, new MetricChart(name, section.querySelector(".charts"), "minute"));
+      if (!charts.has(name)) charts.set(name, new MetricChart(name, section.querySelector(".charts"), true));
       charts.get(name).show(chart, false);
     }
     note.textContent = "";

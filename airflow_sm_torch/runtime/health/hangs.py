@@ -115,9 +115,10 @@ def _condition(suspect: Suspect) -> str:
 
 def _merged_stacks(absent: Sequence[Suspect], waiting: Sequence[Suspect]) -> list[dict[str, Any]]:
     def state_and_stack(each: Suspect) -> tuple[str, ...]:
-        of_absent = "never arrived" if waiting else "no progress"
-        state = f"waiting in {each.call}" if each.is_waiting else of_absent
-        return state, *(each.snapshot.stack if each.snapshot else ())
+        snapshot = each.snapshot or Snapshot(each.state.rank, [])
+        if each.is_waiting:
+            return f"waiting in {each.call}", *snapshot.stack
+        return "never arrived" if waiting else "no progress", *snapshot.stack, *snapshot.others
 
     of_absent, of_others = (_grouped(part, state_and_stack) for part in (absent, waiting))
     groups = [*of_absent[: _MOST_STACKS - min(2, len(of_others))], *of_others][:_MOST_STACKS]

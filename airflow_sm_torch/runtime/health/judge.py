@@ -20,6 +20,7 @@ _LEAD_ON_STALL_SECONDS = 4
 _INQUIRY_SECONDS = 8
 # A rank with a sign of life this recent is at work.
 _AT_WORK_SECONDS = 2
+_REPORTING_SECONDS = 1.4
 _MOST_NANS = 3
 _HINTS = {
     "hang": "Look at that line for what can block without end, such as a lock, a socket or a queue.",
@@ -39,7 +40,7 @@ class Judge:
         self._may_restart = may_restart
         self._reports: dict[str, tuple[float, NodeReport]] = {}
         self._stragglers = StragglerSearch()
-        self._idle = self._longest_pause = self._pause_at_start = 0.0
+        self._idle = self._longest_pause = self._pause_at_start = self._long_work_since = 0.0
         self._had_begun = False
         self._inquiries, self._inquired_at = 0, 0.0
         self._standstill: Standstill | None = None
@@ -88,7 +89,7 @@ class Judge:
             self._pause_at_start = 0
         patience, limit = self._limits(has_probe=any(state.has_probe for state in states))
         if idle < patience and not self._standstill:
-            self._tell_of_long_work(suspects, patience)
+            self._tell_of_long_work(suspects, patience, now)
             self._look_for_stragglers(suspects, now)
             return
         if not self._standstill and self._has_answers(now):
@@ -173,10 +174,12 @@ class Judge:
             self.ruling = self.ruling._replace(stalled_for=idle)
             self._condemn(self._standstill or self._diagnosed(standstill, idle), suspects)
 
-    def _tell_of_long_work(self, suspects: list[Suspect], patience: float) -> None:
+    def _tell_of_long_work(self, suspects: list[Suspect], patience: float, now: float) -> None:
         waiting = [each for each in suspects if each.state.is_waiting and each.state.idle >= patience]
         at_work = [each for each in suspects if not each.state.fate and each.state.idle < _AT_WORK_SECONDS]
-        if waiting and at_work:
+        # When a pause ends, the nodes tell of it one after the other.
+        self._long_work_since = (self._long_work_since or now) if waiting and at_work else 0
+        if self._long_work_since and now - self._long_work_since > _REPORTING_SECONDS:
             work = _of_work(at_work, "is at work, as in an evaluation or a checkpoint")
             text = " ".join([f"No hang: {work[0].lower()}{work[1:]}", *of_waiting(waiting)])
             self._journal.tell(text, once_for=(at_work[0].state.rank, at_work[0].state.doing))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 # What has become of a rank. One that runs has no fate.
 ENDED, FAILED, LOST_PEER, TIMED_OUT = "ended", "failed", "lost its peer", "timed out"
@@ -42,6 +42,8 @@ class Snapshot(NamedTuple):
     # The function of torch.distributed that it is in.
     call: str = ""
     is_stopped: bool = False
+    # The stacks of its other threads and its child processes.
+    others: Sequence[str] = ()
 
 
 class Verdict(NamedTuple):

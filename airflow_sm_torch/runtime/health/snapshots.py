@@ -39,16 +39,28 @@ class StackShower:
     def snapshots(self, ranks: Iterable[RankProgress], family: Callable[[int], list[int]]) -> list[Snapshot]:
         members = [(rank, *member) for rank in ranks if rank.fate != ENDED for member in rank.members()]
         families = {pid: [] if rank.fate else family(pid) for rank, _, pid, _ in members}
+        # Before the read, during which no probe is heard.
+        silent = {
+            pid
+            for _, _, pid, probe in members
+            if probe and time.monotonic() - probe.heard_at > _SILENT_SECONDS
+        }
         stacks = processes.stacks_of(itertools.chain.from_iterable(families.values()))
         return [
-            self._of_living(number, families[pid], stacks, probe)
+            self._of_living(number, families[pid], stacks, probe, is_silent=pid in silent)
             if families[pid]
             else self._of_stack(number, frames_in(rank.traceback)[::-1], probe)
             for rank, number, pid, probe in members
         ]
 
     def _of_living(
-        self, number: int, family: list[int], stacks: dict[int, list[Stack]], probe: ProbedProcess | None
+        self,
+        number: int,
+        family: list[int],
+        stacks: dict[int, list[Stack]],
+        probe: ProbedProcess | None,
+        *,
+        is_silent: bool,
     ) -> Snapshot:
         # A shell's Python speaks for it.
         pid = next((each for each in family if each in stacks), family[0])
@@ -63,8 +75,10 @@ class StackShower:
         is_loading = any("/torch/utils/data/dataloader.py" in path for path, _, _ in _above_own(main))
         others += [("A worker" if is_loading else "A child process", stack) for _, stack in children]
         merged = dict.fromkeys((title, *self._lines(stack)) for title, stack in others)
-        for title, *lines in list(merged)[:_MOST_OTHERS]:
-            snapshot.stack.extend([f"{title}:", *(f"  {line}" for line in lines)])
+        shown = (
+            [f"{title}:", *(f"  {line}" for line in lines)] for title, *lines in list(merged)[:_MOST_OTHERS]
+        )
+        snapshot = snapshot._replace(others=list(itertools.chain.from_iterable(shown)))
 
         if _is_stopped(pid):
             return snapshot._replace(condition=_STOPPED, is_stopped=True)
@@ -74,7 +88,7 @@ class StackShower:
             return snapshot._replace(condition=f"waits for a DataLoader worker, which {what}")
         if is_loading:
             return snapshot._replace(condition="waits for its DataLoader")
-        if probe and time.monotonic() - probe.heard_at > _SILENT_SECONDS:
+        if is_silent:
             return snapshot._replace(condition="holds the GIL")
         state = processes.state_of(pid)
         return snapshot._replace(

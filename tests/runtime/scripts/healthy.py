@@ -46,7 +46,7 @@ dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 time.sleep(LONG if RANK == 0 else 0)  # A slow start.
-train(0, 0.01, LONG / 3, 0, LONG / 3, 0.01)
+train(0, 0.01, 2, 0, 2, 0.01)
 if (child := os.fork()) == 0:
     evaluate()
     os._exit(7)
