@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from typing import Any, Callable, Mapping, Sequence
+import traceback
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from ..launchers.peers import job_key
 from ..metrics.divergence import NanWatch
@@ -62,7 +63,7 @@ class HealthMonitor:
         self._answered = 0
         self._snapshots: list[Snapshot] = []
         self._started_at, self._due = time.monotonic(), 0.0
-        self._is_over = False
+        self._is_over = self._is_broken = False
         # What its time counts as until the ranks train.
         self._before_training = journal.ledger.activity
         journal.ledger.enter(self._before_training)
@@ -86,18 +87,15 @@ class HealthMonitor:
 
     def update(self, *, has_printed: bool) -> None:
         """Call this often."""
-        is_news = self._listen() or bool(self._nans.lasting and not self.verdict)
-        if is_news or time.monotonic() >= self._due:
-            self._due = time.monotonic() + _LOOK_SECONDS
-            self._machine.update()
-            if not (self._is_over or self.verdict):
-                self._look()
-            self._journal.send_if_due(has_printed=has_printed)
+        with self._harmlessly():
+            if not self._is_broken:
+                self._update(has_printed=has_printed)
 
     def check_last_values(self) -> None:
         """Once this node's ranks have succeeded."""
         self._nans.finish()
-        self._look()
+        with self._harmlessly():
+            self._look()
 
     def stop_looking(self, *, will_restart: bool) -> None:
         """Before the ranks are ended. What they do from then on says nothing of the job's health."""
@@ -113,6 +111,27 @@ class HealthMonitor:
     def close(self) -> None:
         if self._link:
             self._link.close()
+            self._link = None
+
+    @contextlib.contextmanager
+    def _harmlessly(self) -> Iterator[None]:
+        """No fault in the watching may cost the job."""
+        try:
+            yield
+        except Exception:
+            self._is_broken = True
+            self.close()
+            text = f"{self._host} has stopped watching its ranks, after an error:\n{traceback.format_exc()}"
+            self._journal.tell(text, is_warning=True)
+
+    def _update(self, *, has_printed: bool) -> None:
+        is_news = self._listen() or bool(self._nans.lasting and not self.verdict)
+        if is_news or time.monotonic() >= self._due:
+            self._due = time.monotonic() + _LOOK_SECONDS
+            self._machine.update()
+            if not (self._is_over or self.verdict):
+                self._look()
+            self._journal.send_if_due(has_printed=has_printed)
 
     def _look(self) -> None:
         for rank in self._ranks:

@@ -17,6 +17,9 @@ _BEGUN_AT_LINES = 3
 # Between two looks. A tracker's threads and helpers read and write a little for ever.
 _BACKGROUND_BYTES = 1024 * 1024
 _QUIET_SECONDS = 0.9
+# A probe speaks twice a second, unless it cannot get the GIL.
+_SILENT_SECONDS = 2
+_MOST_PROBES = 5000
 
 
 class _Sign:
@@ -52,6 +55,10 @@ class ProbedProcess:
             self.busy_at = note["busy_at"][0][0]
 
     @property
+    def is_silent(self) -> bool:
+        return time.monotonic() - self.heard_at > _SILENT_SECONDS and not self.note["has_ended"]
+
+    @property
     def has_begun(self) -> bool:
         return any(count >= least for count, least in zip(self.note["counts"], _BEGUN_AT))
 
@@ -79,6 +86,8 @@ class RankProgress:
             if key not in self._probes:
                 self._probes.pop((note["pid"], None), None)
                 self._probes[key] = ProbedProcess(note)
+                if len(self._probes) > _MOST_PROBES:
+                    del self._probes[min(self._probes, key=lambda each: self._probes[each].heard_at)]
             self._probes[key].take(note)
         elif note["event"] == "torch":
             self.has_torch = True
@@ -128,10 +137,12 @@ class RankProgress:
         joined = {rank: (rank, pid, probe) for (pid, rank), probe in newest if rank is not None}
         if len(joined) > 1:
             return sorted(joined.values(), key=lambda member: member[0])
-        for rank, pid, probe in joined.values():
-            return [(self._number if pid == self.pid else rank, pid, probe)]
-        (pid, _), last = newest[-1] if newest else ((self.pid, None), None)
-        return [(self._number, pid if pid == self.pid or processes.state_of(pid) else self.pid, last)]
+        # A command may run one script after another, and the next has its own start.
+        living = [(key, probe) for key, probe in newest if key[0] == self.pid or not probe.note["has_ended"]]
+        if not living:
+            return [(self._number, self.pid, None)]
+        (pid, rank), probe = max(reversed(living), key=lambda item: item[0][1] is not None)
+        return [(self._number if rank is None or pid == self.pid else rank, pid, probe)]
 
     def states(self, shown: Callable[[Sequence[Any]], str]) -> list[RankState]:
         now, members = time.monotonic(), self.members()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import linecache
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence
 
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 
 _MOST_OWN_FRAMES = 5
 _MOST_OTHERS = 2
-# A probe speaks twice a second, unless it cannot get the GIL.
-_SILENT_SECONDS = 2
 _BACKWARD = ("_engine_run_backward", "backward")
 # A forked process still has its parent's calls below these.
 _PROCESS_STARTS = ("_worker_loop", "_bootstrap")
@@ -40,11 +37,7 @@ class StackShower:
         members = [(rank, *member) for rank in ranks if rank.fate != ENDED for member in rank.members()]
         families = {pid: [] if rank.fate else family(pid) for rank, _, pid, _ in members}
         # Before the read, during which no probe is heard.
-        silent = {
-            pid
-            for _, _, pid, probe in members
-            if probe and time.monotonic() - probe.heard_at > _SILENT_SECONDS
-        }
+        silent = {pid for _, _, pid, probe in members if probe and probe.is_silent}
         stacks = processes.stacks_of(itertools.chain.from_iterable(families.values()))
         return [
             self._of_living(number, families[pid], stacks, probe, is_silent=pid in silent)

@@ -46,10 +46,10 @@ def latest(folder: Path) -> Choice:
 def superseded(folder: Path) -> list[Path]:
     """Those that differ from the newest complete one only by a lower step or epoch."""
     newest = latest(folder).newest
-    if newest is None or _RANK.search(newest.name):
+    if newest is None or _RANK.search(newest.name) or _SHARD.search(newest.name):
         return []
     others = (entry for entry in _entries(folder, _DEEPEST) if _kind(entry.name) == _kind(newest.name))
-    return [entry for entry in others if _age(entry)[2] < _age(newest)[2]]
+    return [entry for entry in others if _counts(entry.name) < _counts(newest.name)]
 
 
 def _entries(folder: Path, depth: int) -> Iterator[Path]:
@@ -83,17 +83,20 @@ def _only_holds_checkpoints(folder: Path) -> bool:
     return not (has_files or _COUNT.search(folder.name) or _LAST.search(folder.name))
 
 
+def _counts(name: str) -> list[int]:
+    return [int(count) for count in _STEP.findall(name) or _COUNT.findall(name)]
+
+
 def _age(path: Path) -> tuple[object, ...]:
     name = _SHARD.sub("", path.name)
     version = _LIGHTNING_VERSION.search(name)
     name = _LIGHTNING_VERSION.sub("", name)
-    counts = [int(count) for count in _STEP.findall(name) or _COUNT.findall(name)]
     runs = [int(run) for part in path.parts[-3:-1] for run in re.findall(r"^version_(\d+)$", part)]
     is_last = bool(_LAST.search(name))
     return (
         not _BEST.search(name),
         is_last,
-        [] if is_last else counts,
+        [] if is_last else _counts(name),
         runs,
         int(version[1]) if version else 0,
         path.is_dir() or path.suffix in _WEIGHTS,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import sys
@@ -14,8 +13,6 @@ from typing import TYPE_CHECKING, Any
 from ..errors import SetupError, Stopped
 from ..health.journal import Journal
 from ..health.ledger import FINISHING
-from ..health.machine import Machine
-from ..health.monitor import HealthMonitor
 from ..launchers.base import Launcher
 from ..launchers.torchrun import Torchrun
 from ..layout import Layout, holds_files
@@ -28,12 +25,9 @@ from ..reporting.reporter import Reporter
 from ..roles import KILLED_EXIT_CODE, STOP_SIGNALS, STOPPED_EXIT_CODE
 from ..setup import nodes
 from ..setup.preparation import Preparation
-from ..setup.prepared_node import PreparedNode
-from .rank import Rank
-from .training import Training
 
 if TYPE_CHECKING:
-    from ..launchers.checkpoint_exchange import CheckpointExchange
+    from .starter import RankStarter
 
 ABANDON_SIGNAL = signal.SIGHUP
 _CULPRIT_SECONDS = 120
@@ -49,13 +43,12 @@ class Supervisor:
         self._reporter = Reporter(layout, host, self._console)
         self._collector = MetricCollector(self._console)
         self._journal = Journal(self._console)
-        self._hangs_healed = 0
         self._children = Children(after_each_wait=self._tick)
         self._preparation = Preparation(
             layout, self._children, self._console, self._journal.ledger.installing
         )
         self._launcher: Launcher | None = None
-        self._ranks: list[Rank] = []
+        self._starter: RankStarter | None = None
         self._stop_interrupts = True
         self._stop_requested = self._stop_was_dropped = False
 
@@ -146,49 +139,29 @@ class Supervisor:
             f"Starting {job.entry_point} on {self._host}: node {members.node_rank} of {len(members.hosts)}, "
             f"{how if job.launcher == 'torchrun' else f'launcher {job.launcher}'}."
         )
-        failure, machine, nans = None, Machine(node, children, console), self._collector.nans
-        self._reporter.memory_before, nans.names = machine.memory_before, job.health.stop_on_nan
         launcher = self._launcher = _launcher_class(job.launcher)(node, children, console)
-        exchange = _checkpoint_exchange(node, children, console)
+        from .starter import RankStarter  # Only now, while torchrun imports torch.
+
+        starter = self._starter = RankStarter(
+            node,
+            launcher,
+            self._preparation,
+            children,
+            self._reporter,
+            console,
+            self._collector,
+            self._journal,
+        )
+        failure = None
         while True:
-            slots = launcher.rendezvous()
+            slots = starter.next_slots()
             if slots is None:
                 own = launcher.failure()
                 return own and (failure or own)
-            copies = exchange.run(slots[0].environment) if exchange else []
-            if self._preparation.storage:
-                self._preparation.storage.note_copies(copies)
             self._stop_interrupts = self._stop_was_dropped = False
-            renewed = self._preparation.renewed(node, [slot.environment for slot in slots])
-            ranks = [Rank(renewed, slot, children, console, self._collector) for slot in slots]
-            self._collector.start(job.metric_definitions, (rank.number for rank in ranks))
-            self._ranks = sorted(ranks, key=lambda rank: rank.number)
-            monitor = HealthMonitor(
-                node,
-                slots[0].environment if slots else {},
-                [rank.progress for rank in ranks],
-                self._journal,
-                machine,
-                nans,
-                console,
-                # torchrun does not count a restart that it hears of from another node first.
-                may_restart=lambda: self._hangs_healed < job.max_restarts and launcher.has_restarts_left,
-            )
-            training = Training(
-                ranks,
-                launcher,
-                children,
-                self._reporter,
-                console,
-                self._collector,
-                monitor,
-                lambda: self._stop_requested,
-            )
-            with contextlib.closing(monitor):
-                failure = training.run()
-            self._hangs_healed += bool(monitor.verdict)
-            self._stop_interrupts = training.will_restart
-            if self._stop_requested or not training.will_restart:
+            failure = starter.train(slots, lambda: self._stop_requested)
+            self._stop_interrupts = starter.will_restart
+            if self._stop_requested or not starter.will_restart:
                 return failure
 
     def _save_results(self, *, has_succeeded: bool) -> Failure | None:
@@ -215,7 +188,7 @@ class Supervisor:
 
     @property
     def _has_rank_zero(self) -> bool:
-        return any(rank.number == 0 for rank in self._ranks)
+        return bool(self._starter and self._starter.has_rank_zero)
 
     def _report_results(self) -> None:
         if self._has_rank_zero and (unwatched := self._collector.nans.unwatched()):
@@ -230,16 +203,6 @@ class Supervisor:
         else:
             reason, detail = f"{type(error).__name__}: {error}", traceback.format_exc()
         return Failure(f"Set-up on {self._host} failed: {reason}", time.time(), detail=detail)
-
-
-def _checkpoint_exchange(
-    node: PreparedNode, children: Children, console: Console
-) -> CheckpointExchange | None:
-    if not (node.job.regroups and len(node.nodes.hosts) > 1):
-        return None
-    from ..launchers.checkpoint_exchange import CheckpointExchange
-
-    return CheckpointExchange(node, children, console)
 
 
 def _launcher_class(name: str) -> type[Launcher]:

@@ -19,15 +19,17 @@ def counts(innermost_file: str) -> tuple[int, bool] | None:
     for name, dump in _dumps(with_entries=False):
         # Gloo's may finish out of order, so that the last seems open. But its waits show in the stack.
         may_wait = name == _OF_NCCL or any(part in innermost_file for part in _WAITING_IN)
-        for group in dump.get("pg_status", {}).values():
-            done = max(0, int(group["last_completed_collective"]))
-            is_waiting |= may_wait and int(group["last_enqueued_collective"]) > done
-            completed, is_known = completed + done, True
+        for group in _groups_in(dump):
+            is_waiting |= may_wait and _is_open(group)
+            completed, is_known = completed + _completed(group), True
     return (completed, is_waiting) if is_known else None
 
 
 def oldest_unfinished() -> str | None:
     """Its name. This takes tens of milliseconds."""
+    # Not without need: a look at NCCL's entries asks the GPU about its events.
+    if not any(_is_open(group) for _, dump in _dumps(with_entries=False) for group in _groups_in(dump)):
+        return None
     entries = [entry for _, dump in _dumps(with_entries=True) for entry in dump.get("entries", ())]
     unfinished = [entry for entry in entries if not entry["retired"] and entry["state"] != "completed"]
     if not unfinished:
@@ -36,6 +38,18 @@ def oldest_unfinished() -> str | None:
     name: str = entry["profiling_name"].partition(":")[2].strip("_")
     sizes = ", ".join(map(str, entry["input_sizes"][:2]))
     return f"{name} of {sizes}" if name in _OF_ONE_SIZE and sizes else name
+
+
+def _groups_in(dump: dict[str, Any]) -> list[dict[str, str]]:
+    return list(dump.get("pg_status", {}).values())
+
+
+def _completed(group: dict[str, str]) -> int:
+    return max(0, int(group["last_completed_collective"]))
+
+
+def _is_open(group: dict[str, str]) -> bool:
+    return int(group["last_enqueued_collective"]) > _completed(group)
 
 
 def _dumps(*, with_entries: bool) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -153,4 +153,5 @@ class _Sampler:
             collective=self._collective,
             busy_at=busy_at.most_common(1),
             stack=self._stack,
+            has_ended=self._has_ended,
         )
