@@ -91,6 +91,7 @@ def test_the_ranks_of_a_commands_own_torchrun_are_told_apart_even_with_no_flight
     assert failure["summary"].startswith(AT_ITS_LINE.replace("algo-2", "algo-1"))
     assert "Rank 0 waits in the backward pass." in failure["summary"]
     assert "has no flight recorder" in failure["detail"]
+    assert "a straggler or a long evaluation is not told" in node.notices[0]
     assert cluster.survivors() == []
 
 

@@ -65,7 +65,12 @@ def heal(cluster, framework, faults):
     assert cluster.survivors() == []
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_the_hangs_that_are_hardest_to_see_are_named_and_healed(cluster):
+    heal(cluster, "ddp", ["gil", "sigstop", "loader", "skipped"])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("framework", ["ddp", "fsdp", "trainer"])
 def test_each_hang_is_named_with_its_rank_and_line_and_is_healed(cluster, framework):
     heal(cluster, framework, list(HANGS))
 

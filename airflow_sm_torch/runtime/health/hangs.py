@@ -58,7 +58,7 @@ def explain(suspects: Sequence[Suspect]) -> Standstill:
     absent = [each for each in suspects if not each.is_waiting]
     # A rank that has ended is to blame only if no other can be.
     absent = [each for each in absent if each.state.fate != ENDED] or absent
-    is_unrecorded = any(each.state.has_begun and each.state.is_waiting is None for each in waiting)
+    is_unrecorded = any(each.state.lacks_recorder for each in waiting)
     notes = [_NO_RECORDER] if is_unrecorded else []
     notes += [_NO_STACK] if any(each.snapshot and not each.snapshot.stack for each in absent) else []
     stacks = _merged_stacks(absent, waiting)

@@ -27,6 +27,10 @@ _HINTS = {
     "mismatch": "Every rank must call the same collectives in the same order. Look for a branch that only "
     "some ranks take.",
 }
+_NO_RECORDER = (
+    "This torch's flight recorder is off or missing. A hang is told from the stacks, and a straggler or a "
+    "long evaluation is not told. TORCH_FR_BUFFER_SIZE=2000 turns it on, where torch has it."
+)
 _RAISE_TIMEOUT = "Give init_process_group a longer timeout, or share that work among the ranks."
 
 
@@ -185,6 +189,8 @@ class Judge:
             self._journal.tell(text, once_for=(at_work[0].state.rank, at_work[0].state.doing))
 
     def _look_for_stragglers(self, suspects: list[Suspect], now: float) -> None:
+        if suspects[1:] and all(each.state.lacks_recorder and each.state.steps > 1 for each in suspects):
+            self._journal.tell(_NO_RECORDER, once_for=_NO_RECORDER)
         found = self.ruling.has_begun and self._stragglers.look(
             {e.state.rank: e.state for e in suspects}, now
         )

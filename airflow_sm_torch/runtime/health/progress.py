@@ -165,6 +165,7 @@ class RankProgress:
                 state._replace(
                     has_begun=self._has_batches or probe.has_begun,
                     has_probe=True,
+                    is_in_group=note["rank"] is not None,
                     steps=note["counts"][0],
                     collectives=note["counts"][2],
                     busy_at=shown(probe.busy_at) if probe.busy_at else "",

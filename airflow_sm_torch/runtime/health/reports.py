@@ -17,6 +17,7 @@ class RankState(NamedTuple):
     # Whether it is past its start, and whether that is known from torch and not just from its output.
     has_begun: bool = False
     has_probe: bool = False
+    is_in_group: bool = False
     # None if torch's flight recorder does not say.
     is_waiting: bool | None = None
     collective: str | None = None
@@ -27,6 +28,10 @@ class RankState(NamedTuple):
     waits: int = 0
     # The line of the user's at which it has lately spent most of its own time.
     busy_at: str = ""
+
+    @property
+    def lacks_recorder(self) -> bool:
+        return self.is_in_group and self.has_begun and self.is_waiting is None
 
 
 class Snapshot(NamedTuple):
