@@ -34,7 +34,7 @@ rank, pipe, steps = 8 * node + local, os.open(os.environ["SM_TORCH_NOTES"], os.O
 def probe(is_waiting):
     note = {"event": "probe", "pid": os.getpid(), "rank": rank, "counts": [steps, 0, steps, 9], "stack": []}
     note.update(samples=5 * steps, waits=steps, is_waiting=is_waiting, busy_at=[[[__file__, 1, "main"], 5]])
-    note.update(collective="all_reduce" if is_waiting else None, has_ended=False)
+    note.update(collective="all_reduce" if is_waiting else None, has_ended=False, awaits_first_step=False)
     os.write(pipe, json.dumps(note).encode() + b"\\n")
     time.sleep(0.5)
 

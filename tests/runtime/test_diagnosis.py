@@ -7,7 +7,7 @@ import pytest
 
 from airflow_sm_torch import FailureClass
 from airflow_sm_torch.lifecycle.diagnosis import diagnosis_of
-from airflow_sm_torch.runtime.reporting.diagnosis import diagnose
+from airflow_sm_torch.runtime.reporting.diagnosis import diagnose, shown_frame
 from airflow_sm_torch.runtime.reporting.failure import describe_exception, describe_exit
 
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
@@ -160,3 +160,8 @@ def test_a_node_diagnoses_its_failure(cluster, script, entry_point, summary, hin
     assert (failure["summary"], failure["failure_class"]) == (f"Rank 0 on algo-1 {summary}", failure_class)
     assert hint in failure["hint"]
     assert "\x1b" not in failure["detail"]
+
+
+def test_a_decorated_functions_line_reads_the_same_on_every_rank():
+    path = "/opt/ml/code/sm_torch_function/rank-12/nightly.py"
+    assert shown_frame(path, 7, "fit", "  step()") == "nightly.py, line 7, in fit: step()"

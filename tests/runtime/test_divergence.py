@@ -56,6 +56,8 @@ def test_without_stop_on_nan_a_loss_is_warned_of_at_once_and_another_metric_if_i
 
 def test_a_name_that_never_came_is_told_with_those_that_did():
     assert watched("1").unwatched() is None
+    missed = watched("nan", names=["train_loss"])
+    assert missed.warning(missed.noticed["loss"]).endswith("on rank 0. stop_on_nan does not name it.")
     assert watched("1", names=["Loss"]).unwatched() == (
         "stop_on_nan names Loss, and rank 0's node has had no such metric. It has: loss."
     )

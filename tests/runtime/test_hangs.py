@@ -90,7 +90,7 @@ def test_the_ranks_of_a_commands_own_torchrun_are_told_apart_even_with_no_flight
     failure = node.ends_with(1).failure
     assert failure["summary"].startswith(AT_ITS_LINE.replace("algo-2", "algo-1"))
     assert "Rank 0 waits in the backward pass." in failure["summary"]
-    assert "has no flight recorder" in failure["detail"]
+    assert "flight recorder is off" in failure["detail"]
     assert "a straggler or a long evaluation is not told" in node.notices[0]
     assert cluster.survivors() == []
 
@@ -117,6 +117,23 @@ def test_a_program_that_is_no_python_says_that_its_place_is_not_known(cluster):
     )
     assert failure["summary"].startswith("Rank 0 on algo-1 hangs. No progress for")
     assert "Its place is not known" in failure["detail"]
+
+
+@pytest.mark.slow
+def test_a_hang_that_outlasts_a_stop_counts_as_stalled_to_its_end(cluster):
+    script = """
+        import os, signal, threading, time
+        signal.signal(signal.SIGTERM, lambda *_: time.sleep(2) or os._exit(1))
+        threading.Thread(target=time.sleep, args=[600]).start()
+    """
+    cluster.write("train.py", script)
+    node = cluster.start(launcher="plain", health={"start_seconds": 2})
+    summary = node.wait_for_health(lambda health: health.is_stuck).standing.summary
+    node.process.terminate()
+
+    assert "It has come to the script's end, and waits for a thread." in summary
+    assert node.ends_with(143).health.is_stuck
+    assert node.health.seconds["stalled"] > 3.9
 
 
 @pytest.mark.thorough

@@ -18,7 +18,7 @@ def test_a_silent_job_with_a_slow_start_uneven_steps_and_long_work_on_rank_0_is_
         assert node.ends_with(0).health.diagnoses == ()
         assert node.health.seconds["stalled"] == 0
         assert [line for line in node.script_lines if "[c10d]" not in line] == []
-        assert node.health.seconds["starting"] > 6
+        assert min(node.health.seconds["starting"], node.health.seconds["finishing"]) > 6
     at_work = "No hang: rank 0 on algo-1 is at work, as in an evaluation or a checkpoint. It"
     evaluation, checkpoint = nodes[0].notices
     assert evaluation.startswith(f"{at_work} runs its model, at train.py, line ")

@@ -26,7 +26,7 @@ class Scene:
         self.journal = Journal(Console())
         self.judge = Judge(HealthSettings(**settings), nodes, self.journal, lambda: True)
         self.now = self.steps = 0
-        self.lines, self.silent = [], ()
+        self.lines, self.silent, self.holding_gil = [], (), ()
         self._active_at = {}
 
     def run(self, seconds, active=lambda rank: True, *, steps=1, has_begun=True, states=lambda rank: {}):
@@ -52,7 +52,10 @@ class Scene:
             for rank in ranks
         ]
         places = {each.rank: "a.py, line 1" if each.is_waiting else "a.py, line 2" for each in own}
-        snapshots = [Snapshot(rank, [place], place) for rank, place in places.items()]
+        snapshots = [
+            Snapshot(rank, [place], place, holds_gil=rank in self.holding_gil)
+            for rank, place in places.items()
+        ]
         return NodeReport(f"algo-{node + 1}", own, self.judge.ruling.inquiry, snapshots, [], [], None, 0)
 
     @property
@@ -135,6 +138,13 @@ def test_ranks_that_all_wait_in_one_collective_blame_none(capfd):
     [diagnosis] = Scene(capfd).run(5).stand_still(31, culprit=None).diagnoses
     assert (diagnosis.kind, diagnosis.ranks, diagnosis.host) == ("hang", (), None)
     assert "none is missing" in diagnosis.summary
+
+
+@pytest.mark.parametrize(("absent", "blamed"), [(None, 1), (3, 3)])
+def test_a_rank_that_was_waiting_when_it_took_the_gil_is_blamed_if_no_other_is_missing(capfd, absent, blamed):
+    scene = Scene(capfd).run(5)
+    scene.holding_gil = [1]
+    assert scene.stand_still(31, culprit=absent).diagnoses[0].ranks == ((blamed, blamed),)
 
 
 def test_a_node_whose_ranks_have_exited_is_named_and_rules_out_a_restart(capfd):

@@ -18,6 +18,7 @@ HANGS = {
     "lock": ("hang", "lock.acquire()"),
     "sigstop": ("hang", "It is stopped by a signal."),
     "loader": ("hang", "It waits for a DataLoader worker, which is at "),
+    "saving": ("hang", "Ranks 0-2 wait in "),
     "skipped": ("mismatch", "is in barrier at "),
     "mismatch": ("mismatch", "is in broadcast of [3] at "),
 }
@@ -66,7 +67,7 @@ def heal(cluster, framework, faults):
 
 
 def test_the_hangs_that_are_hardest_to_see_are_named_and_healed(cluster):
-    heal(cluster, "ddp", ["gil", "sigstop", "loader", "skipped"])
+    heal(cluster, "ddp", ["gil", "sigstop", "loader", "saving", "skipped"])
 
 
 @pytest.mark.thorough

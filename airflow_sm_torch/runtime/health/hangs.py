@@ -11,9 +11,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 _MOST_IN_SUMMARY = 2
 _MOST_STACKS = 6
-_NO_RECORDER = (
-    "This torch has no flight recorder for its back end, so who waits is told from the stacks alone."
-)
+_NO_RECORDER = "torch's flight recorder is off, or has seen no collective: who waits is told from the stacks."
 _NO_STACK = "Its place is not known: it is no Python, or this machine lets no process read another's memory."
 
 
@@ -29,6 +27,10 @@ class Suspect(NamedTuple):
             return True
         snapshot = self.snapshot
         return bool(snapshot and not snapshot.is_stopped and (self.state.is_waiting or snapshot.call))
+
+    @property
+    def may_have_moved_on(self) -> bool:
+        return bool(self.snapshot and self.snapshot.holds_gil and not self.snapshot.call)
 
     @property
     def call(self) -> str:
@@ -54,10 +56,12 @@ class Standstill(NamedTuple):
 
 
 def explain(suspects: Sequence[Suspect]) -> Standstill:
-    waiting = [each for each in suspects if each.is_waiting]
     absent = [each for each in suspects if not each.is_waiting]
-    # A rank that has ended is to blame only if no other can be.
-    absent = [each for each in absent if each.state.fate != ENDED] or absent
+    # One that only may have stopped waiting, or that has ended, is to blame only if no other can be.
+    running = [each for each in absent if each.state.fate != ENDED]
+    absent = running or [each for each in suspects if each.may_have_moved_on] or absent
+    blamed = set(_ranks(absent))
+    waiting = [each for each in suspects if each.is_waiting and each.state.rank not in blamed]
     is_unrecorded = any(each.state.lacks_recorder for each in waiting)
     notes = [_NO_RECORDER] if is_unrecorded else []
     notes += [_NO_STACK] if any(each.snapshot and not each.snapshot.stack for each in absent) else []
@@ -71,7 +75,7 @@ def explain(suspects: Sequence[Suspect]) -> Standstill:
     # The recorder's names and the functions' differ for one collective.
     is_recorded = all(each.state.collective for each in waiting)
     groups = _grouped(
-        waiting, lambda each: each.call if is_recorded else each.snapshot and each.snapshot.call
+        waiting, lambda each: each.call if is_recorded else each.snapshot.call if each.snapshot else ""
     )
     if len(groups) == 1:
         summary = (
@@ -114,9 +118,11 @@ def _condition(suspect: Suspect) -> str:
 
 
 def _merged_stacks(absent: Sequence[Suspect], waiting: Sequence[Suspect]) -> list[dict[str, Any]]:
+    blamed = set(_ranks(absent))
+
     def state_and_stack(each: Suspect) -> tuple[str, ...]:
         snapshot = each.snapshot or Snapshot(each.state.rank, [])
-        if each.is_waiting:
+        if each.state.rank not in blamed:
             return f"waiting in {each.call}", *snapshot.stack
         return "never arrived" if waiting else "no progress", *snapshot.stack, *snapshot.others
 

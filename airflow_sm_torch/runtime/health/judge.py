@@ -23,13 +23,14 @@ _AT_WORK_SECONDS = 2
 _REPORTING_SECONDS = 1.4
 _MOST_NANS = 3
 _HINTS = {
-    "hang": "Look at that line for what can block without end, such as a lock, a socket or a queue.",
+    "hang": "Look there for what can go on without end: a loop, or a wait for a lock, a socket or a queue.",
     "mismatch": "Every rank must call the same collectives in the same order. Look for a branch that only "
     "some ranks take.",
 }
 _NO_RECORDER = (
-    "This torch's flight recorder is off or missing. A hang is told from the stacks, and a straggler or a "
-    "long evaluation is not told. TORCH_FR_BUFFER_SIZE=2000 turns it on, where torch has it."
+    "torch's flight recorder is off, or has seen no collective. A hang is told from the stacks, and a "
+    "straggler or a long evaluation is not told. "
+    "TORCH_FR_BUFFER_SIZE=2000 turns it on, where torch has it."
 )
 _RAISE_TIMEOUT = "Give init_process_group a longer timeout, or share that work among the ranks."
 
@@ -184,6 +185,7 @@ class Judge:
         # When a pause ends, the nodes tell of it one after the other.
         self._long_work_since = (self._long_work_since or now) if waiting and at_work else 0
         if self._long_work_since and now - self._long_work_since > _REPORTING_SECONDS:
+            self._long_work_since = float("inf")
             work = _of_work(at_work, "is at work, as in an evaluation or a checkpoint")
             text = " ".join([f"No hang: {work[0].lower()}{work[1:]}", *of_waiting(waiting)])
             self._journal.tell(text, once_for=(at_work[0].state.rank, at_work[0].state.doing))
@@ -198,8 +200,9 @@ class Judge:
             host = only(each.host for each in suspects if each.state.rank in found.ranks)
             who = with_verb(found.ranks, "keeps", "keep", host)
             summary = sentence(f"{who} the others waiting for {found.share:.0%} of their time")
-            summary += f" Steps take about {1 / max(0.01, 1 - found.share):.1f} times as long for it."
-            summary += f" Most time goes at {found.busy_at}." if found.busy_at else ""
+            factor = f"about {1 / (1 - found.share):.1f}" if found.share < 0.9 else "over 10"
+            summary += f" That makes each step take {factor} times as long."
+            summary += f" {sentence(f'most time goes at {found.busy_at}')}" if found.busy_at else ""
             self._journal.diagnose("straggler", found.ranks, host, summary, once_for=found.ranks[0])
 
     def _look_for_idle_gpus(self, suspects: list[Suspect]) -> None:

@@ -104,7 +104,11 @@ class HealthMonitor:
         have_succeeded = all(rank.fate == ENDED for rank in self._ranks) and not will_restart
         self._count_as_training_if(have_succeeded or not self._has_torch)
         worked_at = max(filter(None, (rank.worked_at for rank in self._ranks)), default=now)
-        ledger.enter(RESTARTING if will_restart else FINISHING, now - worked_at if have_succeeded else 0)
+        # Ranks that hang may not hear a stop, and then hang on through the grace period.
+        if will_restart or ledger.activity != STALLED:
+            ledger.enter(RESTARTING if will_restart else FINISHING, now - worked_at if have_succeeded else 0)
+        with self._harmlessly():
+            self._send_report()  # Or the leader would take a node that has failed for one that hangs.
         if self.verdict:
             self._journal.send()  # Now, because the engine may not wait for this node.
 
@@ -142,10 +146,7 @@ class HealthMonitor:
         self._open_link()
         if self._judge:
             self._lead(self._judge)
-        elif self._link:
-            report = self._report()
-            for _ in range(_COPIES if self._own_verdict else 1):
-                self._link.send(report, self._link.leader)
+        self._send_report()
         if not self._has_ruling:
             self._go_it_alone()
         self._keep_ledger()
@@ -162,6 +163,12 @@ class HealthMonitor:
                 self._answer(address, revision=-1)
         if len(self._followers) < self._node_count - 1:
             self._tell_if_unheard(f"{self._host} has not heard from every node")
+
+    def _send_report(self) -> None:
+        if self._link and not self._judge:
+            report = self._report()
+            for _ in range(_COPIES if self._own_verdict else 1):
+                self._link.send(report, self._link.leader)
 
     def _go_it_alone(self) -> None:
         """Until the leader answers."""
@@ -214,7 +221,7 @@ class HealthMonitor:
         if self._ruling.inquiry not in (0, self._answered):
             self._answered = self._ruling.inquiry
             self._snapshots = self._shower.snapshots(self._ranks, ProcessTree().family)
-        nans = [(name, each.rank, f"{each.beginning}.") for name, each in self._nans.noticed.items()]
+        nans = [(name, each.rank, self._nans.warning(each)) for name, each in self._nans.noticed.items()]
         return NodeReport(
             host=self._host,
             ranks=[state for rank in self._ranks for state in rank.states(self._shower.frame)],

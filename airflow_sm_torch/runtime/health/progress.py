@@ -46,13 +46,18 @@ class ProbedProcess:
         self.note, self.heard_at = note, time.monotonic()
         if grown:
             self.sign.note(_COUNTED[grown[0]])
-            if grown[0] < len(_BEGUN_AT):
+            # Of a script that takes steps, a collective alone may be the barrier after its last save.
+            if grown[0] < 2 or (grown[0] == 2 and not note["counts"][0]):
                 self.worked_at = self.heard_at
         self.last_collective = note["collective"] or (
             None if grown[:1] in ([0], [1]) else self.last_collective
         )
         if note["busy_at"]:
             self.busy_at = note["busy_at"][0][0]
+
+    @property
+    def has_long_waited(self) -> bool:
+        return bool(self.note["is_waiting"]) and self.heard_at - self.sign.at > _QUIET_SECONDS
 
     @property
     def is_silent(self) -> bool:
@@ -99,7 +104,9 @@ class RankProgress:
             self._sign.note("logs metrics")
 
     def take_output(self, data: bytes, *, has_metrics: bool) -> None:
-        self._sign.note(_PRINTS)
+        # While all its ranks wait, only a monitor's thread or a library's warnings can print.
+        if not (self._probes and all(probe.has_long_waited for probe in self._probes.values())):
+            self._sign.note(_PRINTS)
         self._has_metrics |= has_metrics
         if self._lines < _BEGUN_AT_LINES:
             self._lines += data.count(b"\n")
@@ -163,7 +170,7 @@ class RankProgress:
             note = probe.note
             states.append(
                 state._replace(
-                    has_begun=self._has_batches or probe.has_begun,
+                    has_begun=(self._has_batches or probe.has_begun) and not note["awaits_first_step"],
                     has_probe=True,
                     is_in_group=note["rank"] is not None,
                     steps=note["counts"][0],

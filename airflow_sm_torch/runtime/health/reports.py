@@ -47,6 +47,8 @@ class Snapshot(NamedTuple):
     # The function of torch.distributed that it is in.
     call: str = ""
     is_stopped: bool = False
+    # Then its probe cannot speak, and what it last said may be from before.
+    holds_gil: bool = False
     # The stacks of its other threads and its child processes.
     others: Sequence[str] = ()
 

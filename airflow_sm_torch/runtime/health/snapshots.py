@@ -7,7 +7,7 @@ import linecache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence
 
-from ..rank_hook.sm_torch_hook.frames import is_users
+from ..rank_hook.sm_torch_hook.frames import is_users, waits_for_peers
 from ..reporting.diagnosis import frames_in, shown_frame
 from . import processes
 from .progress import ProbedProcess, RankProgress
@@ -81,8 +81,10 @@ class StackShower:
             return snapshot._replace(condition=f"waits for a DataLoader worker, which {what}")
         if is_loading:
             return snapshot._replace(condition="waits for its DataLoader")
+        if main and main[0][2] == "_shutdown" and not snapshot.place:
+            return snapshot._replace(condition="has come to the script's end, and waits for a thread")
         if is_silent:
-            return snapshot._replace(condition="holds the GIL")
+            return snapshot._replace(condition="holds the GIL", holds_gil=True)
         state = processes.state_of(pid)
         return snapshot._replace(
             condition={"R": "burns CPU", "D": "waits for a disk or a driver"}.get(state, "")
@@ -118,7 +120,7 @@ def _own_calls(stack: Stack) -> Stack:
 
 
 def _distributed_call(stack: Stack) -> str:
-    if not (stack and "/torch/distributed/" in stack[0][0]):
+    if not (stack and waits_for_peers(stack[0][0])):
         return ""
     names = [name for path, _, name in _above_own(stack) if path.endswith("/distributed_c10d.py")]
     return names[-1] if names else stack[0][2]

@@ -32,7 +32,7 @@ def with_verb(ranks: Iterable[int], singular: str, plural: str, host: str | None
 
 
 def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
+    return f"{text[:1].upper()}{text[1:].rstrip(':')}."
 
 
 def only(hosts: Iterable[str]) -> str | None:

@@ -57,6 +57,10 @@ class NanWatch:
             if streak.name in self.names and (streak.length > 1 or streak.name not in self._were_finite):
                 self.lasting = self.lasting or streak
 
+    def warning(self, streak: Streak) -> str:
+        is_missed = self.names and streak.name not in self.names
+        return f"{streak.beginning}.{' stop_on_nan does not name it.' if is_missed else ''}"
+
     def unwatched(self) -> str | None:
         """A warning, if this node has had metrics, but not one that is to be watched."""
         seen = self._were_finite | self.noticed.keys()

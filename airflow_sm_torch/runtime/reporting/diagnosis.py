@@ -14,6 +14,8 @@ _SEARCHED_CHARACTERS = 64 * 1024
 _FRAME = re.compile(
     r'^[ |]*File "(.+)", line (\d+)(?:, in (.+))?$(?:\n[ |]* {4}(?!File ")(\S.*))?', re.MULTILINE
 )
+# Each rank of a decorated function has its own copy of the file.
+_OWN_FOLDER = re.compile(rf"^(.*{_CODE_FOLDER})?(sm_torch_function/rank-\d+/)?")
 _LIBRARY_FOLDER = re.compile(r".*(/(site|dist)-packages|/lib(64)?/python[\d.]+)/")
 # Words by which a script says that it has handled an error.
 _HANDLED = re.compile(r"retrying|will retry|trying again|falling back|skipping|reducing", re.IGNORECASE)
@@ -168,7 +170,7 @@ def frames_in(traceback: str) -> list[tuple[str, int, str]]:
 
 
 def shown_frame(path: str, line: int | str, function: str, source: str) -> str:
-    file = path.rpartition(_CODE_FOLDER)[2] if is_users(path) else _LIBRARY_FOLDER.sub("", path)
+    file = (_OWN_FOLDER if is_users(path) else _LIBRARY_FOLDER).sub("", path, count=1)
     within = f", in {function}" if function and function != "<module>" else ""
     # Not cut short, which could leave half of a secret unmasked.
     shown = f": {source.strip()}" if 0 < len(source.strip()) <= _LONGEST_SOURCE_LINE else ""

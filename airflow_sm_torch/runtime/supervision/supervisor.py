@@ -192,7 +192,7 @@ class Supervisor:
 
     def _report_results(self) -> None:
         if self._has_rank_zero and (unwatched := self._collector.nans.unwatched()):
-            self._console.warning(unwatched)
+            self._journal.tell(unwatched, is_warning=True)
         self._collector.report()
         self._journal.send()
         self._console.say(messages.render("model", is_empty=not holds_files(self._layout.model)))

@@ -5,6 +5,7 @@ A line that a diagnosis must name ends in a comment with the fault's name.
 
 import math
 import os
+import queue
 import re
 import signal
 import sys
@@ -28,6 +29,8 @@ STEPS = 10**6 if fault in ("slow", "nan") else 10
 def plant(step):
     if fault == "slow":
         time.sleep(0.3 if RANK == CULPRIT else 0.1)  # slow
+    if fault == "slow" and RANK >= CULPRIT - 1:  # As between the stages of a pipeline.
+        dist.send(torch.ones(1), RANK - 1) if RANK == CULPRIT else dist.recv(torch.ones(1), CULPRIT)
     if RANK != CULPRIT or step != AT_STEP:
         return
     if fault == "sleep":
@@ -47,6 +50,12 @@ def plant(step):
 
 
 def after_step(step):
+    if fault == "saving" and step == AT_STEP:
+        import torch.distributed.checkpoint as dcp
+
+        if RANK == CULPRIT:
+            os.fsync = queue.SimpleQueue().get  # It blocks, with no frame of its own.
+        dcp.save({f"of-{RANK}": torch.ones(1)}, checkpoint_id=f"{folder}/saved")  # saving
     if fault == "skipped" and step == AT_STEP:
         if RANK != CULPRIT:
             dist.all_reduce(torch.ones(1))
@@ -112,6 +121,14 @@ def with_trainer(model):
     transformers.Trainer(model, arguments, train_dataset=Rows(), callbacks=[Planter()]).train()
 
 
+def monitor():
+    while True:
+        print("a thread that logs on a rank that waits")
+        time.sleep(1)
+
+
+if RANK == 0 and fault == "sigstop":
+    threading.Thread(target=monitor, daemon=True).start()
 if framework == "trainer":
     with_trainer(Model())
 else:

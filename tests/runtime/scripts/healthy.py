@@ -45,6 +45,9 @@ def save(size):
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for _ in range(12):  # A sanity check.
+    model.module(torch.ones(4))
+    dist.barrier()
 time.sleep(LONG if RANK == 0 else 0)  # A slow start.
 train(0, 0.01, 2, 0, 2, 0.01)
 if (child := os.fork()) == 0:
@@ -53,9 +56,10 @@ if (child := os.fork()) == 0:
 assert os.waitpid(child, 0)[1] >> 8 == 7
 for_long(evaluate)
 for_long(lambda: save(100))
-with ThreadPoolExecutor() as pool:
-    for_long(lambda: pool.submit(save, 2**21).result())
 os.kill(os.getpid(), signal.SIGUSR1)
 train(0.01)
+with ThreadPoolExecutor() as pool:  # The final save.
+    for_long(lambda: pool.submit(save, 2**21).result())
+time.sleep(1)
 assert signals == [signal.SIGUSR1], signals
 dist.destroy_process_group()

@@ -6,19 +6,22 @@ import json
 import sys
 from typing import Any, Iterator
 
+from . import frames
+
 # torch has one recorder for NCCL, and one for Gloo and the others. Older releases lack either.
 _OF_NCCL, _OF_OTHERS = "_dump_nccl_trace_json", "_dump_fr_trace_json"
-_WAITING_IN = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/")
+_MAY_WAIT_IN = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/")
 # With any other, the ranks' tensors may differ in size.
 _OF_ONE_SIZE = ("all_reduce", "broadcast")
 
 
 def counts(innermost_file: str) -> tuple[int, bool] | None:
     """How many have finished, and whether the thread that trains waits for one. None if none is known."""
-    completed, is_waiting, is_known = 0, False, False
+    # The recorder misses some waits, such as Gloo's recv.
+    completed, is_waiting, is_known = 0, frames.waits_for_peers(innermost_file), False
     for name, dump in _dumps(with_entries=False):
         # Gloo's may finish out of order, so that the last seems open. But its waits show in the stack.
-        may_wait = name == _OF_NCCL or any(part in innermost_file for part in _WAITING_IN)
+        may_wait = name == _OF_NCCL or any(part in innermost_file for part in _MAY_WAIT_IN)
         for group in _groups_in(dump):
             is_waiting |= may_wait and _is_open(group)
             completed, is_known = completed + _completed(group), True

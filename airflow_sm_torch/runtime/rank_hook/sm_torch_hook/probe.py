@@ -153,5 +153,6 @@ class _Sampler:
             collective=self._collective,
             busy_at=busy_at.most_common(1),
             stack=self._stack,
+            awaits_first_step=work.awaits_first_step(),
             has_ended=self._has_ended,
         )

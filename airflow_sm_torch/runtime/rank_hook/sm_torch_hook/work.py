@@ -7,6 +7,8 @@ import sys
 from types import FrameType
 from typing import Any, Callable, Sequence
 
+from .patching import observe
+
 _KEY = "sm-torch"
 # A file of torch's, and its function that runs once for each call of a module, step or batch.
 _CALLS = (
@@ -22,6 +24,7 @@ steps = 0
 # Not every call is counted: only that the number grows has a meaning.
 model_calls = 0
 _allocations = 0
+_has_optimizer = False
 _on_first_work: Callable[[], None] = lambda: None  # noqa: E731
 # None while they may not be used.
 _forward_hooks: dict[Any, Any] | None = None
@@ -39,6 +42,12 @@ def watch_optimizers(module: Any) -> None:
     if _forward_hooks is not None:
         _step_hooks = module._global_optimizer_post_hooks
         _step_hooks[_KEY] = _stepped
+        observe(module.Optimizer, "__init__", after=_note_optimizer)
+
+
+def awaits_first_step() -> bool:
+    """A script that has an optimizer may run its model long before it trains, as in a sanity check."""
+    return _has_optimizer and not steps and _KEY in _step_hooks
 
 
 def await_model_call() -> None:
@@ -79,6 +88,11 @@ def look_at_gpu() -> None:
         allocations = sum(each["allocation"]["all"]["allocated"] for each in stats)
         model_calls += allocations != _allocations
         _allocations = allocations
+
+
+def _note_optimizer(*_: object, **__: object) -> None:
+    global _has_optimizer
+    _has_optimizer = True
 
 
 def _called(*_: object) -> None:
