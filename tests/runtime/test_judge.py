@@ -117,6 +117,17 @@ def test_a_job_that_goes_on_by_itself_is_told_so_and_gets_more_patience(capfd):
     assert scene.stand_still(11).judge.ruling.verdict.restarts
 
 
+def test_the_verdict_tells_the_whole_wait(capfd):
+    verdict = Scene(capfd, hang_timeout=100).run(5).stand_still(101).judge.ruling.verdict
+    assert verdict.summary.endswith("No progress for 100 s.")
+
+
+def test_a_job_that_was_suspended_as_a_whole_has_not_hung(capfd):
+    scene = Scene(capfd, hang_timeout=30).run(5)
+    scene.now += 3600
+    assert (scene.stand_still(5).run(1).diagnoses, scene.judge.ruling.verdict) == ((), None)
+
+
 def test_the_diagnosis_comes_before_stall_timeout(capfd):
     assert len(Scene(capfd, stall_timeout=20).run(5).stand_still(17).diagnoses) == 1
 

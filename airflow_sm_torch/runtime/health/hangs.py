@@ -50,6 +50,9 @@ class Standstill(NamedTuple):
     stacks: list[dict[str, Any]]
     notes: list[str]
 
+    def after(self, seconds: float) -> str:
+        return f"{self.summary} No progress for {seconds:.0f} s."
+
     @property
     def detail(self) -> str:
         return "\n".join([*stack_lines(self.stacks), *self.notes])

@@ -21,6 +21,8 @@ _INQUIRY_SECONDS = 8
 # A rank with a sign of life this recent is at work.
 _AT_WORK_SECONDS = 2
 _REPORTING_SECONDS = 1.4
+# After a longer gap this node itself has stood still, as when Slurm suspends a job, and has seen nothing.
+_MOST_BETWEEN_LOOKS_SECONDS = 3
 _MOST_NANS = 3
 _HINTS = {
     "hang": "Look there for what can go on without end: a loop, or a wait for a lock, a socket or a queue.",
@@ -86,7 +88,7 @@ class Judge:
     def _look_for_hang(self, suspects: list[Suspect], now: float) -> None:
         states = [each.state for each in suspects]
         idle, before = min(state.idle for state in states), self._idle
-        self._idle = idle
+        idle = self._idle = min(idle, before + _MOST_BETWEEN_LOOKS_SECONDS)
         if idle < min(before, _AT_WORK_SECONDS):
             self._note_progress(before)
         self._had_begun = self.ruling.has_begun
@@ -142,16 +144,21 @@ class Judge:
         return True
 
     def _diagnosed(self, standstill: Standstill, idle: float) -> Standstill:
-        standstill = standstill._replace(summary=f"{standstill.summary} No progress for {idle:.0f} s.")
         culprits = standstill.culprits
         ranks, host = [each.state.rank for each in culprits], only(each.host for each in culprits)
         self._journal.note_trouble(standstill.kind, standstill.stacks)
-        self._journal.diagnose(standstill.kind, ranks, host, standstill.summary, detail=standstill.detail)
+        self._journal.diagnose(standstill.kind, ranks, host, standstill.after(idle), detail=standstill.detail)
         return standstill
 
     def _condemn(self, standstill: Standstill, suspects: list[Suspect]) -> None:
         culprit = standstill.culprits[0].state.rank if standstill.culprits else None
-        verdict = Verdict(standstill.summary, standstill.detail, culprit, "hang", _HINTS[standstill.kind])
+        verdict = Verdict(
+            standstill.after(self.ruling.stalled_for),
+            standstill.detail,
+            culprit,
+            "hang",
+            _HINTS[standstill.kind],
+        )
         self._pass(verdict, suspects)
 
     def _pass(self, verdict: Verdict, suspects: list[Suspect]) -> None:
@@ -194,7 +201,7 @@ class Judge:
         if suspects[1:] and all(each.state.lacks_recorder and each.state.steps > 1 for each in suspects):
             self._journal.tell(_NO_RECORDER, once_for=_NO_RECORDER)
         found = self.ruling.has_begun and self._stragglers.look(
-            {e.state.rank: e.state for e in suspects}, now
+            {each.state.rank: each.state for each in suspects}, now
         )
         if found:
             host = only(each.host for each in suspects if each.state.rank in found.ranks)
