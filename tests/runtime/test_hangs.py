@@ -137,6 +137,20 @@ def test_a_hang_that_outlasts_a_stop_counts_as_stalled_to_its_end(cluster):
 
 
 @pytest.mark.thorough
+def test_a_rank_whose_memory_may_not_be_read_tells_its_own_line(cluster):
+    script = """
+        import ctypes, time, torch
+        ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE
+        torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=0).step()
+        time.sleep(600)
+    """
+    cluster.write("train.py", script)
+    prefix = ["setpriv", "--bounding-set=-sys_ptrace"] * (os.geteuid() == 0)
+    node = cluster.start(launcher="plain", prefix=prefix, health={"hang_timeout": 4}).ends_with(1)
+    assert node.failure["summary"].startswith("Rank 0 on algo-1 hangs at train.py, line 4: time.sleep(600).")
+
+
+@pytest.mark.thorough
 def test_nodes_that_cannot_reach_each_other_say_so_and_end_no_rank(cluster):
     cluster.write("train.py", NO_TORCH)
     with socket.socket(type=socket.SOCK_DGRAM) as taken:
