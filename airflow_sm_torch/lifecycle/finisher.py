@@ -14,7 +14,7 @@ from airflow_sm_torch.job.stops import Stop, StopCause
 from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.cost import recorded_price
 from airflow_sm_torch.lifecycle.discovery import Connect, FoundJob, recorded_job
-from airflow_sm_torch.lifecycle.goodput import tell_goodput
+from airflow_sm_torch.lifecycle.goodput import tell_health
 from airflow_sm_torch.lifecycle.protocols import Count, Log
 from airflow_sm_torch.lifecycle.record import Record, RecordStore
 from airflow_sm_torch.lifecycle.report import Report
@@ -55,7 +55,8 @@ class Finisher:
         self.records.amend(record, released=released, has_ended=released, awaited_by_try=None)
         if report.job.health:
             with best_effort(self.log, "The job's goodput could not be told."):
-                tell_goodput(report.job, recorded_price(self.connect(handle.place), report.job), self.log)
+                price = recorded_price(self.connect(handle.place), report.job)
+                tell_health(report.job, price, record.settings, self.log)
         if failure.failure_class not in (FailureClass.CAPACITY, FailureClass.QUOTA):
             raise failure
         return self.retry_policy().after_refusal(failure)

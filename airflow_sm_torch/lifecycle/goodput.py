@@ -9,6 +9,7 @@ from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.job.wording import duration
 from airflow_sm_torch.lifecycle.cost import cost_of, rounded_amount, usage
 from airflow_sm_torch.lifecycle.protocols import Log
+from airflow_sm_torch.lifecycle.task_settings import TaskSettings
 from airflow_sm_torch.runtime.health.ledger import ACTIVITIES, FINISHING, STARTING, TRAINING
 
 
@@ -52,6 +53,10 @@ def diagnoses_of(status: JobStatus) -> list[dict[str, Any]]:
     return [each.as_result() for each in status.health.diagnoses] if status.health else []
 
 
-def tell_goodput(status: JobStatus, price: Price | None, log: Log) -> None:
+def tell_health(status: JobStatus, price: Price | None, settings: TaskSettings | None, log: Log) -> None:
+    """At the job's end. A task that has read the job's log has told the diagnoses as they came."""
+    if settings and not (settings.stream_logs or settings.stall_timeout):
+        for diagnosis in diagnoses_of(status):
+            log.warning("%s [%s]", diagnosis["summary"], diagnosis["kind"])
     if goodput := goodput_of(status, price):
         log.info("Goodput: %s.", goodput_in_words(goodput, price))

@@ -4,7 +4,7 @@ import pytest
 
 from airflow_sm_torch.testing import BackendContract
 from airflow_sm_torch.testing.scripts import TRAINER
-from tests.backends.engines import EXAMPLE
+from tests.backends.engines import EXAMPLE, on_every_engine
 
 # The marker is ours, so the suite cannot carry it.
 for method in (
@@ -13,7 +13,6 @@ for method in (
     BackendContract.test_a_program_runs_once_per_rank_after_each_node_has_installed_the_requirements,
     BackendContract.test_one_failing_rank_fails_the_job_stops_the_others_and_keeps_its_own_report,
     BackendContract.test_the_cause_is_the_rank_that_failed_first,
-    BackendContract.test_a_hang_is_named_and_healed_within_the_job_and_changes_no_weight,
 ):
     pytest.mark.slow(method)
 
@@ -25,3 +24,9 @@ class TestBuiltIn(BackendContract):
     def trainer(self, engine):
         """The example's script, except on the local back end, where the demo's tests run that."""
         return TRAINER if engine.backend == "local" else EXAMPLE.read_text()
+
+    # Kubernetes stands for the clusters: its nodes have addresses and checkpoint folders of their own.
+    @pytest.mark.slow
+    @on_every_engine(thorough=["slurm", "ray"])
+    def test_a_hang_is_named_and_healed_within_the_job_and_changes_no_weight(self, engine, task_log):
+        super().test_a_hang_is_named_and_healed_within_the_job_and_changes_no_weight(engine, task_log)

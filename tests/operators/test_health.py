@@ -123,12 +123,15 @@ def test_a_stall_names_the_line_and_work_without_output_is_no_stall(rig, local_r
 
 
 @pytest.mark.parametrize("given", [True, "True", "loss", ["accuracy", "loss"]])
-def test_a_diverged_job_is_not_retried(rig, local_root, given):
+def test_a_diverged_job_is_not_retried(rig, local_root, task_log, given):
     text = 'for step in 1 2 3; do echo "step=$step loss=nan"; done; sleep 600'
-    task = script_task(rig, text, stop_on_nan=given, metric_definitions={"loss": r"loss=(\S+)"})
+    task = script_task(
+        rig, text, stop_on_nan=given, stream_logs=given is True, metric_definitions={"loss": r"loss=(\S+)"}
+    )
     with pytest.raises(AirflowFailException, match=r"\[diverged\]\nloss became NaN or infinite at step 1"):
         task.run()
     assert (task.xcoms["failure_class"], task.xcoms["diagnoses"][0]["kind"]) == ("diverged", "nan")
+    assert len(task_log.lines("on rank 0. [nan]")) == 1
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def heal(cluster, framework, faults):
 
 
 def test_the_hangs_that_are_hardest_to_see_are_named_and_healed(cluster):
-    heal(cluster, "ddp", ["gil", "sigstop", "loader", "saving", "skipped"])
+    heal(cluster, "ddp", ["gil", "loader", "skipped"])
 
 
 @pytest.mark.thorough

@@ -237,7 +237,11 @@ def test_a_node_says_that_it_is_alive_while_its_log_shows_nothing(cluster, scrip
     node = cluster.start(launcher="plain", inherited=LONE_MPI)
 
     def since_training():
-        return node.log.partition("training\n")[2].splitlines()
+        lines = node.log.partition("training\n")[2].splitlines()
+        # These two come by the clock, and are no sign of life.
+        return [
+            line for line in lines if (messages.parse(line) or {}).get("kind") not in ("machine", "health")
+        ]
 
     wait_until(lambda: len(since_training()) >= 2 or node.process.poll() is not None)
     assert since_training()[:2] == [messages.render("alive")] * 2, node.log

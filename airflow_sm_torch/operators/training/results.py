@@ -13,7 +13,7 @@ from airflow_sm_torch.job.handle import Handle
 from airflow_sm_torch.job.states import JobStatus
 from airflow_sm_torch.lifecycle.best_effort import best_effort
 from airflow_sm_torch.lifecycle.cost import amount, given_price, rate, usage
-from airflow_sm_torch.lifecycle.goodput import diagnoses_of, tell_goodput
+from airflow_sm_torch.lifecycle.goodput import tell_health
 from airflow_sm_torch.lifecycle.protocols import Log
 from airflow_sm_torch.lifecycle.report import result_of
 from airflow_sm_torch.lifecycle.steps import Done
@@ -38,10 +38,7 @@ def final_result(
     price = None
     with best_effort(log, "The job's cost could not be estimated."):
         price = _price(handle, status, settings, hook, log)
-    tell_goodput(status, price, log)
-    # Otherwise they were told as they came.
-    for diagnosis in () if settings.stream_logs or settings.stall_timeout else diagnoses_of(status):
-        log.warning("%s [%s]", diagnosis["summary"], diagnosis["kind"])
+    tell_health(status, price, settings, log)
     _tell_model(status, log)
     return result_of(handle, status, console_url, price)
 

@@ -147,9 +147,8 @@ class Training:
                 taken += self._ranks[0].take_notes(notes)
             self._is_trickling = 0 < taken < PIPE_BYTES // 8
             last_line_at = max((rank.output.last_emitted for rank in self._ranks), default=0)
-            if (
-                not self._stop_requested()
-            ):  # A stop may have reached the ranks by itself, and is no sign of life.
+            # A stop may have reached the ranks by itself, and what they do then is no sign of life.
+            if not self._stop_requested():
                 self._monitor.update(has_printed=time.monotonic() - last_line_at < 1)
             active_at = max((rank.progress.active_at for rank in self._ranks), default=0)
             self._heartbeat.beat(active_at, last_line_at)
