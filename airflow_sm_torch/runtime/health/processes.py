@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterable
 
+from ..process.children import stat_fields
 from ..roles import STACKS_ARGUMENT
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _MOST_READ_AT_ONCE = 500
 def state_of(pid: int) -> str:
     """The letter that `ps` shows, or none for a process that is gone."""
     with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+        return stat_fields(Path(f"/proc/{pid}"))[0].decode()
     return ""
 
 

@@ -124,13 +124,18 @@ class ProcessTree:
         return found
 
 
+def stat_fields(folder: Path) -> list[bytes]:
+    """Of a process's folder in /proc: its state, its parent and so on."""
+    return (folder / "stat").read_bytes().rpartition(b")")[2].split()
+
+
 def _children_by_parent() -> dict[int, list[int]]:
     children: dict[int, list[int]] = {}
     # Without a /proc of this PID namespace, its ids would belong to unrelated processes.
     if Path("/proc/self").resolve().name == str(os.getpid()):
         for folder in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError, IndexError):
-                parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+                parent = int(stat_fields(folder)[1])
                 children.setdefault(parent, []).append(int(folder.name))
     return children
 
